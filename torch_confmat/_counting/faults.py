@@ -1,0 +1,84 @@
+"""Messages for invalid values: the kind, the number and, where the batch is at hand, an example and the likely fix."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from torch_confmat._counting import bincount, layout
+from torch_confmat._counting.batch import Batch, Rules
+
+
+def by_name(faults: Sequence[int]) -> dict[str, int]:
+    return {name: int(count) for name, count in zip(layout.FAULT_NAMES, faults, strict=True) if count}
+
+
+def summarize(invalid: dict[str, int]) -> str:
+    return ", ".join(f"{name} at {_positions(count)}" for name, count in invalid.items())
+
+
+def explain(batch: Batch, rules: Rules, faults: Sequence[int]) -> str:
+    slots = bincount.locate(batch, rules).reshape(batch.target.shape)
+    return " ".join(
+        _explain(fault, slots == fault, _positions(count), batch, rules)
+        for fault, count in enumerate(faults, start=1)
+        if count
+    )
+
+
+def _positions(count: int) -> str:
+    return f"{count:,} position{'' if count == 1 else 's'}"
+
+
+def _example(values: Tensor) -> str:
+    first = values[0].item()
+    text = str(int(first)) if float(first).is_integer() else repr(first) if values.itemsize == 8 else f"{first:.8g}"
+    return text if bool(((values == values[0]) | values.isnan()).all()) else f"{text} and other such values"
+
+
+def _explain(fault: int, where: Tensor, positions: str, batch: Batch, rules: Rules) -> str:
+    allowed = f"classes run from 0 to {rules.layout.side - 1}" if rules.multiclass else "only 0 and 1 are allowed"
+    if fault == layout.BAD_TARGET:
+        values = batch.target[where]
+        return f"target holds {_example(values)} at {positions}, but {allowed}. {_fix('target', values, rules)}"
+    if fault == layout.BAD_LABEL:
+        values = batch.preds[where]
+        return f"preds holds {_example(values)} at {positions}, but {allowed}. {_fix('preds', values, rules)}"
+    if fault == layout.FRACTIONAL_TARGET:
+        return (
+            f"target holds the fractional value {_example(batch.target[where])} at {positions}. Soft or smoothed "
+            "targets cannot be counted: pass the hard labels, and resize masks with nearest-neighbour interpolation."
+        )
+    if fault == layout.NAN_SCORE:
+        return (
+            f"preds holds a NaN score at {positions}. The model may have diverged or overflowed; if these are "
+            "padding, leave them out with mask or ignore_index."
+        )
+    if fault == layout.NO_SCORE:
+        return (
+            f"All scores are -inf at {positions}, so no class is predicted. Leave them out with mask or ignore_index."
+        )
+    if fault == layout.BAD_PROBABILITY:
+        return (
+            f"preds holds {_example(batch.preds[where])} at {positions}, but a probability lies in [0, 1]. If these "
+            "are logits, pass from_logits=True."
+        )
+    assert batch.weight is not None
+    return f"weight holds {_example(batch.weight[where])} at {positions}. Weights must be finite and not negative."
+
+
+def _fix(name: str, values: Tensor, rules: Rules) -> str:
+    value, side = values[0].item(), rules.layout.side
+    if not rules.multiclass and value in (-1, 255):
+        convert = f"If it stands for {'negative' if value < 0 else 'positive'}, pass {name} > 0."
+        return convert if name == "preds" else f"{convert} If it marks padding, pass ignore_index={int(value)}."
+    if value == side and not (name == "target" and value == 255):
+        check = "; otherwise check num_classes" if rules.multiclass else ""
+        return f"If the labels are 1-based, subtract 1{check}."
+    if name == "target" and (value < 0 or value == 255) and abs(value) < 2**62:
+        now = "" if rules.ignore_index is None else f" (it is {rules.ignore_index} now), or leave it out with mask"
+        return f"If {int(value)} marks padding, pass ignore_index={int(value)}{now}."
+    if name == "preds" and value == rules.ignore_index:
+        return "ignore_index filters by target alone; check that preds and target are not swapped."
+    return (
+        "Check num_classes and the numbering of the labels." if rules.multiclass else "Use ConfusionMetrics for more."
+    )

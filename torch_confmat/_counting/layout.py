@@ -1,0 +1,84 @@
+"""The shape of the counts, and the flat table of slots that every back end writes to.
+
+Each position of a batch lands in exactly one slot: `SKIPPED`, one of the faults, or `FIRST_CELL` plus the flat index
+of its cell. Shapes therefore never depend on values, and one all-reduce carries the counts and the faults together.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+Kind = Literal["multiclass", "binary", "multilabel"]
+
+SKIPPED = 0
+BAD_TARGET, FRACTIONAL_TARGET, BAD_LABEL, NAN_SCORE, NO_SCORE, BAD_PROBABILITY, BAD_WEIGHT = range(1, 8)
+FIRST_CELL = 8
+
+# In slot order. These names are part of the saved format.
+FAULT_NAMES = (
+    "target out of range",
+    "fractional target",
+    "predicted label out of range",
+    "NaN score",
+    "all scores -inf",
+    "probability outside [0, 1]",
+    "negative or non-finite weight",
+)
+
+MAX_DENSE_CLASSES = 4096
+MAX_CLASSES = 10_000_000
+
+
+def dense_size(classes: int) -> str:
+    return f"{classes * classes * 8 / 1e9:,.1f} GB"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One `size` x `size` matrix, or for multilabel `size` matrices of 2 x 2."""
+
+    kind: Kind
+    size: int
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_CLASSES:
+            raise ValueError(
+                f"{self.size:,} classes is past the limit of {MAX_CLASSES:,}: scoring them would take about "
+                f"{self.size * 80 / 1e9:,.1f} GB. Renumber the classes in use from 0, or group them."
+            )
+
+    @cached_property
+    def side(self) -> int:
+        return 2 if self.kind == "multilabel" else self.size
+
+    @cached_property
+    def matrices(self) -> int:
+        return self.size if self.kind == "multilabel" else 1
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size, 2, 2) if self.kind == "multilabel" else (self.size, self.size)
+
+    @cached_property
+    def cells(self) -> int:
+        return self.matrices * self.side * self.side
+
+    @cached_property
+    def sparse(self) -> bool:
+        return self.side > MAX_DENSE_CLASSES
+
+
+def coalesce(index: np.ndarray, values: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted distinct indices and the non-zero sum of each one's values. Without values, each entry counts one."""
+    if values is None:
+        return np.unique(index, return_counts=True)
+    if len(index) == 0:
+        return index, values
+    # A stable sort merges runs that are already sorted in linear time, and most callers join sorted runs.
+    order = np.argsort(index, kind="stable")
+    index = index[order]
+    starts = np.flatnonzero(np.concatenate([[True], index[1:] != index[:-1]]))
+    sums = np.add.reduceat(values[order], starts)
+    return (index[starts], sums) if sums.all() else (index[starts[sums != 0]], sums[sums != 0])
