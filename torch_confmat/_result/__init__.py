@@ -1,0 +1,1 @@
+"""The immutable result, its comparison with another, and its saved form."""

@@ -1,0 +1,124 @@
+"""What differs between two results, with classes matched by name."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from torch_confmat._statistics.record import Record, largest
+from torch_confmat._statistics.scores import SCORES, Scorer, divide
+
+
+class ScoreChange(NamedTuple):
+    before: float
+    after: float
+    change: float
+
+
+class ClassChange(NamedTuple):
+    """Of one class's F1."""
+
+    name: str
+    before: float
+    after: float
+    change: float
+
+
+class ConfusionChange(NamedTuple):
+    """`change` is `after` less `before`, once `before` is scaled to the later size of the actual class."""
+
+    actual: str
+    predicted: str
+    before: int | float
+    after: int | float
+    change: float
+
+
+@dataclass(frozen=True)
+class Changes:
+    scores: dict[str, ScoreChange]
+    gained: list[ClassChange]
+    lost: list[ClassChange]
+    grew: list[ConfusionChange]
+    shrank: list[ConfusionChange]
+    only_before: list[str]
+    only_after: list[str]
+    notes: list[str]
+
+
+def changes(before: Record, after: Record, k: int, average: str) -> Changes:
+    if before.layout.kind != after.layout.kind:
+        raise ValueError(f"Cannot compare a {after.layout.kind} result with a {before.layout.kind} one.")
+    old_names, new_names = before.all_names(), after.all_names()
+    place = {name: index for index, name in enumerate(new_names)}
+    moved = np.array([place.get(name, -1) for name in old_names])
+    old = np.flatnonzero(moved >= 0)
+    new = moved[old]
+    if len(old) == 0:
+        raise ValueError("The two results share no class name. Give both the same class_names.")
+
+    notes = [
+        "No change is marked significant: on the same samples that depends on which ones changed, and two matrices "
+        "do not say."
+    ]
+    if len(old) < max(len(old_names), len(new_names)):
+        notes.append("The classes differ, so the overall scores are not over the same task.")
+    elif not np.allclose(before.scorer.classes.support[old], after.scorer.classes.support[new], rtol=1e-9, atol=0):
+        notes.append("The class sizes differ, so these are not the same samples. Earlier confusions are scaled to fit.")
+    if {old_names[index] for index in before.policy.excluded} != {new_names[index] for index in after.policy.excluded}:
+        notes.append("The two leave different classes out of their averages.")
+    if (np.diff(new) < 0).any():
+        notes.append("The classes are in another order, which by itself changes the linear and quadratic kappa.")
+
+    # Both are scored alike, so that a changed setting does not pass for a changed model.
+    old_scorer = Scorer(
+        before.counts, replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
+    )
+    scores = {}
+    for name in SCORES:
+        was, now = float(old_scorer.score(name, average)), float(after.scorer.score(name, average))
+        scores[name] = ScoreChange(was, now, now - was)
+    was_f1, now_f1 = old_scorer.score("f1", None)[old], after.scorer.score("f1", None)[new]
+
+    def classes(sign: int) -> list[ClassChange]:
+        return [
+            ClassChange(new_names[new[i]], float(was_f1[i]), float(now_f1[i]), float(now_f1[i] - was_f1[i]))
+            for i in largest(sign * (now_f1 - was_f1), k)
+        ]
+
+    grew, shrank = _confusions(before, after, moved, k)
+    only_before = [old_names[index] for index in np.flatnonzero(moved < 0)]
+    only_after = [new_names[index] for index in np.setdiff1d(np.arange(len(new_names)), new)]
+    return Changes(scores, classes(1), classes(-1), grew, shrank, only_before, only_after, notes)
+
+
+def _confusions(before: Record, after: Record, moved: np.ndarray, k: int) -> list[list[ConfusionChange]]:
+    """Those that grew and those that shrank, among the classes that both results have."""
+    old, new, side = before.counts, after.counts, after.layout.side
+    shared = np.zeros(after.layout.size, bool)
+    shared[moved[moved >= 0]] = True
+    if after.multilabel:
+        old_cells, old_kept, new_kept = moved[old.label] * 4 + old.index % 4, moved[old.label] >= 0, shared[new.label]
+    else:
+        old_cells = moved[old.actual] * side + moved[old.predicted]
+        old_kept = (moved[old.actual] >= 0) & (moved[old.predicted] >= 0)
+        new_kept = shared[new.actual] & shared[new.predicted]
+    old_kept &= ~old.right
+    new_kept &= ~new.right
+
+    cells = np.union1d(old_cells[old_kept], new.index[new_kept])
+    was, now = np.zeros(len(cells), old.values.dtype), np.zeros(len(cells), new.values.dtype)
+    was[np.searchsorted(cells, old_cells[old_kept])] = old.values[old_kept]
+    now[np.searchsorted(cells, new.index[new_kept])] = new.values[new_kept]
+    old_support = np.zeros_like(new.sums.support)
+    old_support[moved[moved >= 0]] = old.sums.support[moved >= 0]
+    # A class that was absent before has no rate to compare with: NaN, which ranks nowhere.
+    change = now - was * divide(new.sums.support, old_support).ravel()[cells // side]
+    change[np.abs(change) <= 1e-9 * now] = 0
+    return [
+        [
+            ConfusionChange(*after.cell_names(int(cells[i])), was[i].item(), now[i].item(), float(change[i]))
+            for i in largest(sign * change, k)
+        ]
+        for sign in (1, -1)
+    ]

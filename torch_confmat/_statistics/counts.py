@@ -1,0 +1,81 @@
+"""The plain data that scores and views are computed from: occupied cells, and their sums by class."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from torch_confmat._counting.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The occupied cells by flat index, so no size of matrix is ever built whole.
+
+    `values` may have leading axes, which score as a batch of matrices. Sums by class have those axes and then the
+    class axis; multilabel counts have a label axis between the two.
+    """
+
+    layout: Layout
+    index: np.ndarray
+    values: np.ndarray
+
+    def __post_init__(self) -> None:
+        side = self.layout.side
+        rows, predicted = np.divmod(self.index, side)
+        actual = rows % side if self.layout.matrices > 1 else rows
+        # Every use needs these, and `forward` would notice the cost of making them lazy.
+        self.__dict__.update(_rows=rows, actual=actual, predicted=predicted, right=actual == predicted)
+
+    # For each occupied cell.
+    _rows = actual = predicted = right = np.empty(0, np.int64)
+
+    @cached_property
+    def label(self) -> np.ndarray:
+        return self._rows // self.layout.side
+
+    @cached_property
+    def sums(self) -> "Sums":
+        columns = self.predicted if self.layout.matrices == 1 else self._rows - self.actual + self.predicted
+        hits = self.values * self.right
+        misses = self.values - hits
+        return Sums(
+            self._by_class(self._rows, hits), self._by_class(columns, misses), self._by_class(self._rows, misses)
+        )
+
+    def total_of(self, per_cell: np.ndarray) -> np.ndarray:
+        """For each matrix, the sum of its counts, each multiplied by its cell's entry in `per_cell`."""
+        return self._by_class(self._rows, self.values * per_cell).sum(-1)
+
+    def _by_class(self, classes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        layout = self.layout
+        length = layout.matrices * layout.side
+        if values.ndim == 1:
+            sums = np.bincount(classes, values, length).astype(np.float64, copy=False)
+        else:
+            sums = np.stack([np.bincount(classes, row, length) for row in values])
+        return sums.reshape(*values.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
+
+
+class Sums:
+    """Each class against the rest, in float64."""
+
+    def __init__(self, tp: np.ndarray, fp: np.ndarray, fn: np.ndarray, tn: np.ndarray | None = None) -> None:
+        self.tp, self.fp, self.fn, self._tn = tp, fp, fn, tn
+        self.support, self.predicted = tp + fn, tp + fp
+
+    @property
+    def tn(self) -> np.ndarray:
+        if self._tn is None:
+            # The two are equal, but under weights only one of them is exactly 0 when the true value is.
+            by_rows = self.support.sum(-1, keepdims=True) - self.support - self.fp
+            by_columns = self.predicted.sum(-1, keepdims=True) - self.predicted - self.fn
+            self._tn = np.minimum(by_rows, by_columns).clip(min=0)
+        return self._tn
+
+    def positives(self) -> "Sums":
+        """Of 2 x 2 matrices, class 1 alone."""
+        return Sums(self.tp[..., 1], self.fp[..., 1], self.fn[..., 1], self.tp[..., 0])
+
+    def pooled(self, included: np.ndarray) -> "Sums":
+        return Sums(*((part * included).sum(-1) for part in (self.tp, self.fp, self.fn, self.tn)))

@@ -1,0 +1,183 @@
+"""A result as a matplotlib figure that stays legible at any number of classes."""
+
+import functools
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._extras import missing
+from torch_confmat._statistics.ordering import confused_together, most_confused
+from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.scores import divide
+from torch_confmat._views.text import amount, describe, printable, width
+
+try:
+    import matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+    from matplotlib.font_manager import fontManager
+except ImportError as error:
+    raise missing("matplotlib", "plot") from error
+
+MAX_CLASSES_IN_FULL = 20
+_SHOWN_OF_MANY = 16
+_PAIRS = 12
+_NAME_COLUMNS, _NAME_LINES = 30, 3
+_CELL_INCHES = 0.42
+
+# Tried in turn for the characters that the user's font lacks.
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic"),
+    *("Noto Sans Arabic", "Noto Sans Devanagari", "Noto Sans Bengali", "Noto Sans Tamil", "Noto Sans Thai"),
+    *("Nirmala UI", "Arial Unicode MS"),
+)
+
+
+def draw(record: Record, ax: Axes | None) -> tuple[Figure, Axes]:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(figsize=_size(record), layout="constrained").add_subplot()
+    many = record.layout.size > MAX_CLASSES_IN_FULL
+    classes = _classes(record)
+    _heat_map(record, classes, ax)
+    title = f"{describe(record)}, accuracy {float(record.scorer.score('accuracy', None)):.1%}"
+    if many:
+        title += f"\nThe {len(classes)} most confused"
+        if (place := ax.get_subplotspec()) is not None:
+            halves = place.subgridspec(1, 2, width_ratios=(1, 1) if record.multilabel else (3, 2))
+            ax.set_subplotspec(halves[0])
+            _pairs(record, ax.figure.add_subplot(halves[1]))
+    ax.set_title(title if record.total else "Nothing has been counted", fontsize=11)
+    return ax.figure.figure, ax  # the root, even from a subfigure
+
+
+def pixels(record: Record) -> np.ndarray:
+    """The figure as RGB. Pyplot never hears of it, so there is nothing to close."""
+    figure = Figure(figsize=_size(record), dpi=100, layout="constrained")
+    draw(record, figure.add_subplot())
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+
+
+def _classes(record: Record) -> np.ndarray:
+    if record.layout.size <= MAX_CLASSES_IN_FULL:
+        return np.arange(record.layout.size)
+    classes = most_confused(record, _SHOWN_OF_MANY)
+    if record.multilabel:
+        return classes[np.argsort(record.scorer.score("f1", None)[classes], kind="stable")]
+    return classes[confused_together(record.block(classes), record.scorer.classes.support[classes])]
+
+
+def _size(record: Record) -> tuple[float, float]:
+    many = record.layout.size > MAX_CLASSES_IN_FULL
+    shown = most_confused(record, _SHOWN_OF_MANY if many else MAX_CLASSES_IN_FULL)
+    names = 0.075 * min(_NAME_COLUMNS, max(width(record.name(index)) for index in shown.tolist()))
+    side = max(3.6, _CELL_INCHES * len(shown))
+    across, down = (4.4, side) if record.multilabel else (side, side + 0.75 * names)
+    return across + names + 1.0 + 4.4 * many, down + 1.3
+
+
+@functools.cache
+def _installed_fallbacks() -> list[str]:
+    installed = {font.name for font in fontManager.ttflist}
+    return [name for name in _FALLBACK_FONTS if name in installed]
+
+
+def _as_typed(names: list[str]) -> dict[str, Any]:
+    """Text properties under which a name is never taken for mathematics."""
+    style: dict[str, Any] = {"parse_math": False, "usetex": False}
+    if not all(name.isascii() for name in names):
+        style["family"] = [*matplotlib.rcParams["font.family"], *_installed_fallbacks()]
+    return style
+
+
+def _wrap(name: str, columns: int, lines: int) -> str:
+    name = printable(name)
+    if width(name) <= columns:
+        return name
+    columns = columns * len(name) // width(name)
+    if len(name) > columns * lines:  # long names tend to differ at their ends
+        half = columns * lines // 2 - 1
+        name = f"{name[:half]}…{name[-half:]}"
+    wrapped = textwrap.wrap(name, columns)
+    return "\n".join(
+        wrapped if len(wrapped) <= lines else [name[i : i + columns] for i in range(0, len(name), columns)]
+    )
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= max(size * 0.9995, 1e4):
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _heat_map(record: Record, classes: np.ndarray, ax: Axes) -> None:
+    block, support = record.block(classes), record.counts.sums.support[classes]
+    names = [_wrap(record.name(index), _NAME_COLUMNS, _NAME_LINES) for index in classes.tolist()]
+    if record.multilabel:
+        block, totals = block[:, ::-1], support[:, [1, 1, 0, 0]]
+        right = np.broadcast_to([True, False, False, True], block.shape)
+        heads = ["found\n(TP)", "missed\n(FN)", "false alarm\n(FP)", "rejected\n(TN)"]
+    else:
+        totals, right, heads = support[:, None], np.eye(len(classes), dtype=bool), names
+    rates = divide(block, totals, 0)
+
+    # Blue and orange stay apart for colour-blind readers. The square root makes a rare error visible.
+    shade = np.where(right, 0.8 * rates, 0.06 + 0.94 * np.sqrt(rates))
+    colours = np.where(right[..., None], matplotlib.colormaps["Blues"](shade), matplotlib.colormaps["Oranges"](shade))
+    colours[block == 0] = 1
+    ax.imshow(colours, aspect="auto", interpolation="nearest")
+
+    # The room for each cell, allowing for the labels, so that text shrinks to fit an axes that the user made.
+    box = ax.get_window_extent()
+    share = 0.55 if record.layout.size > MAX_CLASSES_IN_FULL else 1
+    points = min(share * box.width / block.shape[1], box.height / block.shape[0]) * 72 / ax.figure.dpi
+    size = min(11.0, 0.3 * points)
+    for (row, column), value in np.ndenumerate(block):
+        if value or right[row, column]:
+            text = _short(float(value)) + (f"\n{rates[row, column]:.1%}" if points > 48 else "")
+            ink = "white" if shade[row, column] > 0.68 else "black"
+            ax.text(column, row, text, ha="center", va="center", fontsize=size, color=ink, in_layout=False)
+
+    font = min(10.0, 0.4 * points, 0.28 * points if any("\n" in name for name in names) else 10)
+    style: dict[str, Any] = _as_typed(names) | {"fontsize": font}
+    slant: dict[str, Any] = {
+        "rotation_mode": "anchor",
+        "rotation": 90 if any("\n" in name for name in names) else 45,
+        "ha": "right",
+        "va": "center",
+    }
+    level = record.multilabel or 0.7 * font * max(map(width, heads)) < points
+    ax.set_yticks(range(len(names)), names, **style)
+    ax.set_xticks(range(len(heads)), heads, **style, **({} if level else slant))
+    ax.tick_params(length=0, pad=5)
+    ax.grid(False)
+    ax.hlines(np.arange(len(names) - 1) + 0.5, -0.5, len(heads) - 0.5, color="0.9", linewidth=0.6)
+    ax.vlines(np.arange(len(heads) - 1) + 0.5, -0.5, len(names) - 0.5, color="0.9", linewidth=0.6)
+    ax.spines[:].set_color("0.7")
+    key = "Blue is right, orange is wrong; darker is more of the actual class."
+    ax.set_xlabel(key if record.multilabel else f"Predicted\n{key}", fontsize=min(9, font + 1))
+    ax.set_ylabel("Label" if record.multilabel else "Actual", fontsize=min(9, font + 1))
+
+
+def _pairs(record: Record, ax: Axes) -> None:
+    top = record.confusions(_PAIRS)
+    ax.set_title("Top confusions\nactual → predicted" if top else "No confusions", fontsize=11)
+    ax.set_axis_off()
+    if not top:
+        return
+    ax.barh(np.arange(len(top)) + 0.3, [pair.count for pair in top], 0.28, color=matplotlib.colormaps["Oranges"](0.55))
+    ax.set(ylim=(_PAIRS - 0.4, -0.6), xlim=(0, top[0].count * 1.45))
+    for place, pair in enumerate(top):
+        actual, predicted = (_wrap(name, 48, 1) for name in pair[:2])
+        gap = "\n" if width(actual + predicted) > 48 else " "
+        # The marks keep the arrow pointing from actual to predicted between right-to-left names.
+        mark = "" if (actual + predicted).isascii() else "\N{LEFT-TO-RIGHT MARK}"
+        label = f"{mark}{actual}{mark}{gap}→ {mark}{predicted}"
+        ax.text(0, place + 0.12, label, va="bottom", fontsize=9, in_layout=False, **_as_typed([actual, predicted]))
+        ax.text(pair.count, place + 0.3, f" {amount(pair.count)} ({pair.rate:.0%})", va="center", fontsize=9)
