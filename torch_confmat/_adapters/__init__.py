@@ -1,0 +1,1 @@
+"""What the Lightning callback and distributed loops need around the metric."""

@@ -1,0 +1,54 @@
+"""Log keys that every logger accepts, and figures for the loggers that can hold them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+_LONGEST_KEY = 150  # MLflow allows 250 characters, prefix and suffix included
+
+
+def _is(logger: Any, name: str) -> bool:
+    """By name, because `lightning` and `pytorch_lightning` each have a class of their own."""
+    return any(kind.__name__ == name for kind in type(logger).__mro__)
+
+
+def class_keys(names: Sequence[str], loggers: Iterable[Any]) -> list[str]:
+    """A distinct key for each name. One that had to be changed ends in its class's index.
+
+    Letters of any script stay, except with MLflow, whose Lightning logger deletes all but ASCII.
+    """
+    flags = re.ASCII if any(_is(logger, "MLFlowLogger") for logger in loggers) else re.UNICODE
+    unsafe = re.compile(
+        r"[^\w .-]|^[ .]|[ .]$|^$" if flags is re.ASCII else r"[^\w .\-\u00a1-\ud7ff]|^[ .]|[ .]$|^$", flags
+    )
+    keys = [unsafe.sub("_", name[:_LONGEST_KEY]) for name in names]
+    taken = {key for key, name in zip(keys, names, strict=True) if key == name}
+    for index, name in enumerate(names):
+        if keys[index] != name:
+            key = f"{keys[index]}_{index}"
+            while key in taken:
+                key += "_"
+            keys[index] = key
+            taken.add(key)
+    return keys
+
+
+def _to_tensorboard(logger: Any, key: str, image: np.ndarray, step: int) -> None:
+    logger.experiment.add_image(key, image, step, dataformats="HWC")
+
+
+def _to_wandb(logger: Any, key: str, image: np.ndarray, step: int) -> None:
+    logger.log_image(key, [image], step=step)
+
+
+def _to_mlflow(logger: Any, key: str, image: np.ndarray, step: int) -> None:
+    logger.experiment.log_image(logger.run_id, image, f"{key}/step_{step:08}.png")
+
+
+_WRITERS = {"TensorBoardLogger": _to_tensorboard, "WandbLogger": _to_wandb, "MLFlowLogger": _to_mlflow}
+
+
+def image_writers(loggers: Iterable[Any]) -> list[tuple[Any, Callable[[Any, str, np.ndarray, int], None]]]:
+    return [(logger, write) for logger in loggers for name, write in _WRITERS.items() if _is(logger, name)]

@@ -1,0 +1,124 @@
+"""Finds the rows that a `DistributedSampler` repeats to give every rank the same number."""
+
+import warnings
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
+
+_warned: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+class Plan(NamedTuple):
+    """What is known of a loader's batches on this rank."""
+
+    batch_size: int = 0  # 0 if unknown
+    samples: int = 0
+    padded_here: bool = False
+    padded_anywhere: bool = False
+    doubt: str | None = None  # why the counts may differ from those of one process
+    drops_tail: bool = False
+
+    def rows(self, batch_idx: int) -> int:
+        return min(self.batch_size, self.samples - batch_idx * self.batch_size)
+
+    def holds_last_sample(self, batch_idx: int) -> bool:
+        return self.batch_size > 0 and batch_idx == (self.samples - 1) // self.batch_size
+
+    def mask(self, batch_idx: int) -> Tensor:
+        mask = torch.ones(self.rows(batch_idx), dtype=torch.bool, device="cpu")
+        if self.padded_here and self.holds_last_sample(batch_idx):
+            mask[-1] = False
+        return mask
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def inexact(cause: str) -> str:
+    return f"The counts may differ from those of one process, because {cause}. No row is dropped as padding."
+
+
+DROPS_TAIL = (
+    "The counts differ from those of one process, because the DistributedSampler has drop_last=True and skips the last "
+    "samples. Use drop_last=False for evaluation: the padding that it adds is not counted."
+)
+
+
+def plan(loader: Any) -> Plan:
+    def unknown(cause: str) -> Plan:
+        return Plan(doubt=inexact(cause) if world_size() > 1 else None)
+
+    if not isinstance(loader, DataLoader):
+        return unknown(f"the loader is a {type(loader).__name__}, not a DataLoader")
+    if isinstance(loader.dataset, IterableDataset):
+        return unknown("the dataset is iterable, so how it is sharded cannot be seen")
+    batches: Any = loader.batch_sampler
+    if batches is None:
+        return unknown("the loader has batch_size=None, so its rows cannot be traced to the sampler")
+    if not _iterates_like(batches, BatchSampler):
+        return unknown(f"the batch sampler {type(batches).__name__} may reorder the samples")
+    if loader.num_workers > 0 and not getattr(loader, "in_order", True):
+        return unknown("the loader has in_order=False, so it may reorder the batches")
+
+    sampler = batches.sampler
+    if not hasattr(sampler, "__len__"):
+        return unknown(f"the sampler {type(sampler).__name__} has no length")
+    whole = Plan(batches.batch_size, len(sampler))
+    if not isinstance(sampler, DistributedSampler) or sampler.num_replicas == 1:
+        cause = (
+            f"the data is unsharded as far as can be seen ({type(sampler).__name__}), so every rank may count all of it"
+        )
+        return whole._replace(doubt=unknown(cause).doubt)
+    if not _iterates_like(sampler, DistributedSampler):
+        return whole._replace(doubt=inexact(f"the sampler {type(sampler).__name__} has an order of its own"))
+    size = len(sampler.dataset)  # type: ignore[arg-type]
+    return whole._replace(
+        padded_here=sampler.rank + (sampler.num_samples - 1) * sampler.num_replicas >= size,
+        padded_anywhere=sampler.total_size > size,
+        drops_tail=sampler.total_size < size,
+    )
+
+
+# Subclasses with an `__iter__` of their own that is known to keep the order of its base class.
+_SAME_ORDER = {
+    "lightning.fabric.utilities.distributed.DistributedSamplerWrapper",
+    "lightning_fabric.utilities.distributed.DistributedSamplerWrapper",
+    "torchdata.stateful_dataloader.sampler.BatchSampler",
+    "torchdata.stateful_dataloader.sampler.StatefulDistributedSampler",
+}
+
+
+def _iterates_like(sampler: Any, base: type) -> bool:
+    owner = next((kind for kind in type(sampler).__mro__ if "__iter__" in vars(kind)), object)
+    return owner is base or f"{owner.__module__}.{owner.__name__}" in _SAME_ORDER
+
+
+def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
+    """A `mask` for `update` that is False on the rows that a `DistributedSampler` added as padding.
+
+    Where that cannot be known it keeps every row, and warns once with the cause.
+
+    >>> from torch.utils.data import DataLoader, DistributedSampler
+    >>> data = range(5)
+    >>> loader = DataLoader(data, batch_size=2, sampler=DistributedSampler(data, num_replicas=2, rank=1))
+    >>> [real_rows(loader, batch_idx).tolist() for batch_idx in range(len(loader))]
+    [[True, True], [False]]
+    """
+    if isinstance(dataloader, list | tuple | dict):
+        raise TypeError("real_rows takes one loader. Of several, pass the one that this batch came from.")
+    known = plan(dataloader)
+    if (known.doubt or known.drops_tail) and dataloader not in _warned:
+        _warned.add(dataloader)
+        warnings.warn(known.doubt or DROPS_TAIL, stacklevel=2)
+    if known.batch_size == 0:
+        return torch.tensor(True, device="cpu")
+    if batch_idx < 0 or known.rows(batch_idx) <= 0:
+        raise IndexError(
+            f"batch_idx is {batch_idx}, but the loader has {len(dataloader)} batches. Count from 0 each epoch."
+        )
+    return known.mask(batch_idx)

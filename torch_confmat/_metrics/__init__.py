@@ -1,0 +1,1 @@
+"""The `torchmetrics.Metric` lifecycle: state, sync and reset."""

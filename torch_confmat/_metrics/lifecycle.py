@@ -1,0 +1,218 @@
+"""The parts of `torchmetrics.Metric` that move state about, redone for a state that is written in place."""
+
+import copy
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
+
+from torch_confmat._counting.batch import Rules
+from torch_confmat._metrics import portable
+from torch_confmat._metrics.state import Snapshot, State
+from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
+
+# `MetricCollection` makes metrics share one state if their registered states are ever equal, whatever their settings.
+# The only state registered here is a NaN, which equals nothing.
+_MARKER = "never_equal"
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def eager(method: Method) -> Method:
+    """Keeps `torch.compile` out of a method, where it would trace NumPy, Numba and the checks on values."""
+    disabled = torch._disable_dynamo(method)  # `torch.compiler.disable`, without importing the compiler yet
+
+    @functools.wraps(method)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        # Importing the compiler takes seconds and loads Triton, and nothing is compiled until it has been imported.
+        return disabled(*args, **kwargs) if "torch._dynamo" in sys.modules else method(*args, **kwargs)
+
+    return cast(Method, run)
+
+
+class Lifecycle(Metric):
+    is_differentiable = False
+    full_state_update = False
+
+    def __init__(self, rules: Rules, names: tuple[str, ...] | None, keep_mistakes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._rules, self._names, self._keep_mistakes = rules, names, keep_mistakes
+        self._state = self._new_state(torch.empty(0, device=self._device).device)
+        self._own_state: State | None = None  # this rank's, while `_state` holds the total
+        self._warned = False
+        self.add_state(_MARKER, torch.tensor(float("nan"), device="cpu"))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == _MARKER and name in self.__dict__:
+            raise TorchMetricsUserError(
+                f"{type(self).__name__} cannot share its state, as explicit compute_groups or a Running wrapper ask. "
+                "One metric gives any number of scores: list them in scores=."
+            )
+        super().__setattr__(name, value)
+
+    # The base class's wrappers cost more than a small update, and its cache lets a rank skip a sync that others enter.
+    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        return update
+
+    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        return compute
+
+    def _new_state(self, device: torch.device, start: Snapshot | None = None) -> State:
+        return State(self._rules, device, self._keep_mistakes, start)
+
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        return portable.identity(self._rules, self._names)
+
+    def _check_not_synced(self) -> None:
+        if self._is_synced:
+            raise TorchMetricsUserError(
+                "The metric is synced, and what it counts now would be lost. Call unsync first."
+            )
+
+    @eager
+    def reset(self) -> None:
+        """Forgets everything counted on this rank."""
+        if self._is_synced:
+            self.unsync()
+        self._state.clear()
+        self._update_count, self._forward_cache, self._warned = 0, None, False
+
+    # Across ranks
+
+    def _ranks(self, gather: Callable[..., Any] | None = None, group: Any = None) -> Ranks:
+        return Ranks(group or self.process_group, gather or self.dist_sync_fn, self._rules, self._identity)
+
+    def _total(self) -> Snapshot:
+        if self.sync_on_compute and not self._is_synced and self.distributed_available_fn():
+            return self._ranks().total(self._state)
+        return self._state.snapshot()
+
+    def sync(
+        self,
+        dist_sync_fn: Callable[..., Any] | None = None,
+        process_group: Any = None,
+        should_sync: bool = True,
+        distributed_available: Callable[[], bool] | None = None,
+    ) -> None:
+        """Replaces the state with the total of all ranks, until `unsync`. Every rank must call it."""
+        if self._is_synced and should_sync:
+            raise TorchMetricsUserError("The metric has already been synced.")
+        if should_sync and (distributed_available or self.distributed_available_fn)():
+            total = self._ranks(dist_sync_fn, process_group).total(self._state)
+            self._own_state, self._state = self._state, self._new_state(self._state.device, total)
+            self._is_synced = True
+
+    def unsync(self, should_unsync: bool = True) -> None:
+        if not should_unsync:
+            return
+        if self._own_state is None:
+            raise TorchMetricsUserError("The metric has already been un-synced.")
+        self._state, self._own_state, self._is_synced = self._own_state, None, False
+
+    # Between metrics
+
+    @property
+    def metric_state(self) -> dict[str, Any]:
+        """A copy of the state, as tensors on the CPU."""
+        return self._pack(self._state)
+
+    def _pack(self, state: State) -> dict[str, Tensor]:
+        whole = not self.sync_on_compute or (self._is_synced and state is self._state)
+        return portable.pack(
+            state.snapshot(), self._identity, portable.Share() if whole else own_share(self.process_group)
+        )
+
+    def _unpack(self, tensors: Mapping[str, Any]) -> tuple[Snapshot, portable.Share]:
+        return portable.unpack(tensors, self._identity, self._rules)
+
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+        """Adds the counts of another metric with the same settings, or its `metric_state`."""
+        self._check_not_synced()
+        tensors = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
+        self._state.absorb(self._unpack(tensors)[0])
+        self._update_count += 1
+
+    # Between devices
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Lifecycle":
+        """Follows a move to another device, and ignores a change of dtype."""
+        device = fn(torch.empty(0, dtype=torch.uint8, device=self._state.device)).device
+        if device != self._state.device:
+            if self._is_synced:
+                self._own_state = self._own_state and self._moved(self._own_state, device)
+            self._state, self._device = self._moved(self._state, device), device
+        return self
+
+    def _moved(self, state: State, device: torch.device) -> State:
+        return self._new_state(device, state.snapshot() if self._has_data(state) else None)
+
+    def _has_data(self, state: State) -> bool:
+        if state.device.type == "cpu":
+            return self._update_count > 0 or self._is_synced
+        return state.device.type != "meta"  # a replayed CUDA graph counts without calling update
+
+    def set_dtype(self, dst_type: str | torch.dtype) -> "Lifecycle":
+        """Does nothing: a narrower dtype would round the counts."""
+        return self
+
+    # To and from storage
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
+        """Empty without `persistent(True)`. It never communicates, so under DDP it holds this rank's share."""
+        saved = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
+        if self._persistent[_MARKER]:
+            saved.update({prefix + key: tensor for key, tensor in self.metric_state.items()})
+        return saved
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        tensors = {key: state_dict.pop(prefix + key) for key in portable.KEYS if prefix + key in state_dict}
+        if tensors:
+            try:
+                self._restore(tensors)
+            except ValueError as error:
+                args[-1].append(f"{prefix or 'metric'}: {error}")  # torch raises these together
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _restore(self, tensors: Mapping[str, Any]) -> None:
+        """Only one rank takes the counts, or the next sync would multiply them."""
+        snapshot, theirs = self._unpack(tensors)
+        ours = own_share(self.process_group) if self.sync_on_compute else portable.Share()
+        self.reset()
+        if theirs.rank % ours.world == ours.rank:
+            self._state.absorb(snapshot)
+            self._update_count = int(len(snapshot.slots) > 0)
+        if theirs.world > 1 and theirs != ours and len(snapshot.slots):
+            warnings.warn(
+                f"The loaded counts are only the share of rank {theirs.rank} of {theirs.world}; the other shares are "
+                "lost. To save the total, call state_dict inside `with metric.sync_context():` on every rank.",
+                stacklevel=2,
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The state goes by value. Handed to a spawned process as it is, a tensor would be shared by all ranks.
+        state = self._own_state or self._state
+        fields = super().__getstate__() | {"_own_state": None, "_is_synced": False, "_forward_cache": None}
+        fields["_state"] = self._pack(state) if self._has_data(state) else None
+        fields["_device"] = torch.empty(0, device=state.device)  # as a tensor, so that map_location applies
+        if self.process_group is not None:
+            fields["process_group"] = UnpickledGroup()
+        return fields
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._device = state["_device"].device
+        self._state = self._new_state(self._device, state["_state"] and self._unpack(state["_state"])[0])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Lifecycle":
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        memo[id(self._names)] = self._names  # immutable, and there may be a million
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        twin.process_group = self.process_group
+        return twin
