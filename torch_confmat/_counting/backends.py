@@ -87,11 +87,13 @@ def count(backend: Backend, batch: Batch, rules: Rules, listed: bool) -> Counted
     return Counted(None, values, values[1:FIRST_CELL].astype(np.int64).tolist())
 
 
+def is_one_part(kernels: ModuleType, batch: Batch) -> bool:
+    return batch.target.numel() <= kernels.PART_POSITIONS and batch.preds.numel() <= kernels.PART_SCORES
+
+
 def _split(kernels: ModuleType, batch: Batch, rules: Rules) -> list[Batch]:
-    positions = kernels.PART_POSITIONS
-    if batch.has_class_axis:
-        positions = min(positions, kernels.PART_SCORES // rules.layout.size)
-    return [batch] if batch.target.numel() <= positions else list(batch.split(positions, rules))
+    scores_each = batch.preds.numel() // batch.target.numel()
+    return list(batch.split(max(1, min(kernels.PART_POSITIONS, kernels.PART_SCORES // scores_each)), rules))
 
 
 def _count_valid(kernels: ModuleType, batch: Batch, rules: Rules, listed: bool) -> Counted | None:

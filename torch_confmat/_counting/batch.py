@@ -12,6 +12,8 @@ from torch import Tensor
 
 from torch_confmat._counting.layout import FIRST_CELL, Layout
 
+_HALVES = frozenset({torch.float16, torch.bfloat16})
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -30,6 +32,10 @@ class Rules:
     @cached_property
     def multiclass(self) -> bool:
         return self.layout.kind == "multiclass"
+
+    @cached_property
+    def takes_plain_rows(self) -> bool:
+        return self.multiclass and not self.weighted and self.class_dim in (None, 1, -1)
 
     @cached_property
     def slots(self) -> int:
@@ -99,4 +105,4 @@ class Batch(NamedTuple):
 
 
 def at_least_float32(values: Tensor) -> Tensor:
-    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+    return values.float() if values.dtype in _HALVES else values

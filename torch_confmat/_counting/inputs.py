@@ -15,6 +15,8 @@ _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=
 
 
 def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any, weight: Any) -> Batch:
+    if mask is None and weight is None and _plain_rows(rules, device, preds, target):
+        return Batch(preds, target, None, None)
     preds, target = _on_device("preds", preds, device), _on_device("target", target, device)
     if (weight is not None) != rules.weighted:
         raise ValueError(
@@ -40,6 +42,21 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
     if weight is not None:
         weight = _spread("weight", send(to_tensor("weight", weight), device), target, given, rules)
     return Batch(preds, target, mask, weight)
+
+
+def _plain_rows(rules: Rules, device: torch.device, preds: Any, target: Any) -> bool:
+    """The commonest batch, which needs no conversion. It is also the smallest, so the full checks would show."""
+    return (
+        type(preds) is type(target) is Tensor
+        and rules.takes_plain_rows
+        and target.dtype is torch.int64
+        and preds.dtype in _FLOATS
+        and preds.layout is target.layout is torch.strided
+        and not (preds.requires_grad or preds.is_nested)
+        and target.ndim == 1
+        and preds.shape == (target.numel(), rules.layout.size)
+        and preds.device == target.device == device
+    )
 
 
 def to_tensor(name: str, value: Any) -> Tensor:
@@ -122,8 +139,6 @@ def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Te
         return preds, target
 
     classes, shape = rules.layout.size, tuple(preds.shape)
-    if len(shape) == 2 and rules.class_dim is None and shape[1] == classes and target.shape == shape[:1]:
-        return preds, target
 
     def fits(axis: int) -> bool:
         wanted = (_without(shape, axis), (*shape[:axis], 1, *shape[axis + 1 :]))

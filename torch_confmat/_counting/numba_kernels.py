@@ -5,19 +5,20 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting import numba_loops, numpy_kernels
-from torch_confmat._counting.batch import Batch, Rules, at_least_float32
+from torch_confmat._counting.batch import Batch, Rules
 
 # The loops block for the cache themselves. Parts only bound the scratch memory and share the work among threads.
 PART_POSITIONS = 1 << 18
 PART_SCORES = 1 << 23
 
 # Scores are read as integers, so one loop serves every float dtype: the view, and the bits of infinity.
-_BITS: dict[torch.dtype, tuple[torch.dtype, int]] = {
-    torch.float16: (torch.int16, 0x7C00),
-    torch.bfloat16: (torch.int16, 0x7F80),
-    torch.float32: (torch.int32, 0x7F80_0000),
-    torch.float64: (torch.int64, 0x7FF0_0000_0000_0000),
+_BITS: dict[torch.dtype, tuple[np.dtype, int]] = {
+    torch.float16: (np.dtype(np.int16), 0x7C00),
+    torch.bfloat16: (np.dtype(np.int16), 0x7F80),
+    torch.float32: (np.dtype(np.int32), 0x7F80_0000),
+    torch.float64: (np.dtype(np.int64), 0x7FF0_0000_0000_0000),
 }
+_RETYPED = frozenset({torch.bool, torch.float16, torch.bfloat16})
 
 
 def locate(batch: Batch, rules: Rules) -> np.ndarray | None:
@@ -29,7 +30,13 @@ def locate(batch: Batch, rules: Rules) -> np.ndarray | None:
 
 
 def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
+    """Adds the batch to `table` and says True, or leaves it alone if a counted position is invalid."""
+    ignore = rules.ignore_index
     if rules.multiclass:
+        preds = batch.preds
+        if batch.mask is None and preds.ndim == 2 and preds.dtype in _BITS and preds.is_contiguous():
+            bits, infinity = _bits(preds)
+            return numba_loops.count_rows(bits, infinity, _flat(batch.target), ignore is not None, ignore or 0, table)
         return numba_loops.count_labels(*_label_arguments(batch, rules), table)
     scores, target = _flat(batch.preds), _flat(batch.target)
     if scores.dtype.kind == "f":
@@ -39,38 +46,42 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
         cuts, bounds = np.zeros(rules.layout.matrices, scores.dtype), np.array((0, 1), scores.dtype)
     inner = len(target) if len(cuts) == 1 else len(target) // (len(cuts) * len(batch.target))
     mask = None if batch.mask is None else _flat(batch.mask)
-    ignore = rules.ignore_index
     return numba_loops.count_decisions(
         scores, target, mask, cuts, bounds, inner, ignore is not None, ignore or 0, table
     )
 
 
 def _flat(tensor: Tensor) -> np.ndarray:
-    array = at_least_float32(tensor).numpy().ravel()
-    return array.view(np.uint8) if array.dtype.kind == "b" else array
+    if tensor.dtype in _RETYPED:
+        tensor = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor.float()
+    return tensor.numpy().ravel()
 
 
 def _label_arguments(batch: Batch, rules: Rules) -> tuple[object, ...]:
-    target = _flat(batch.target)
-    labels = _argmax(batch.preds, len(target)) if batch.has_class_axis else _flat(batch.preds)
-    mask = None if batch.mask is None else _flat(batch.mask)
-    return labels, target, mask, rules.layout.size, rules.ignore_index is not None, rules.ignore_index or 0
+    preds, target, mask = batch.preds, _flat(batch.target), batch.mask
+    classes, ignore = rules.layout.size, rules.ignore_index
+    labels = _argmax(preds, classes, len(target)) if preds.dtype in _BITS else _flat(preds)
+    return labels, target, None if mask is None else _flat(mask), classes, ignore is not None, ignore or 0
 
 
-def _argmax(scores: Tensor, positions: int) -> np.ndarray:
-    view, infinity = _BITS[scores.dtype]
+def _bits(scores: Tensor) -> tuple[np.ndarray, int]:
+    view, infinity = _BITS[dtype := scores.dtype]
+    return (scores.view(torch.int16) if dtype is torch.bfloat16 else scores).numpy().view(view), infinity
+
+
+def _argmax(scores: Tensor, classes: int, positions: int) -> np.ndarray:
+    bits, infinity = _bits(scores)
     labels = np.empty(positions, np.int32)
-    bits = scores.view(view)
-    rows, classes = scores.shape[0], scores.shape[1]
-    if rows == positions and scores.is_contiguous():
-        numba_loops.argmax_rows(bits.numpy().ravel(), infinity, classes, 1, 0, classes, labels)
+    rows = len(bits)
+    if rows == positions and bits.flags.c_contiguous:
+        numba_loops.argmax_rows(bits.ravel(), infinity, classes, 1, 0, classes, labels)
         return labels
     bits = bits.reshape(rows, classes, -1)
-    if bits.stride(1) != 1 and (bits.stride(2) != 1 or rows == positions):
-        bits = bits.contiguous()
-    row_step, class_step, inner_step = bits.stride()
-    span = 1 + sum((size - 1) * step for size, step in zip(bits.shape, bits.stride(), strict=True))
-    flat = bits.as_strided((span,), (1,)).numpy()
+    if bits.itemsize not in bits.strides[1 : 2 if rows == positions else 3]:
+        bits = np.ascontiguousarray(bits)
+    row_step, class_step, inner_step = steps = [stride // bits.itemsize for stride in bits.strides]
+    span = 1 + sum((size - 1) * step for size, step in zip(bits.shape, steps, strict=True))
+    flat = np.lib.stride_tricks.as_strided(bits, (span,), (bits.itemsize,))
     if class_step == 1:
         numba_loops.argmax_rows(flat, infinity, classes, rows, row_step, inner_step, labels)
     else:

@@ -12,14 +12,16 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba.extending import intrinsic, overload
 from numpy import ndarray
 
 from torch_confmat._counting.layout import FIRST_CELL
 
 PLANE_BLOCK = 2048
-SLOT_BLOCK = 512
+SLOT_BLOCK = 256
 NARROW_ROW = 32
+FIELD_MAX = 0x7FF0  # what a 16-bit field can count before it must be emptied
 _NOT_WHOLE = np.iinfo(np.int64).min
 
 
@@ -40,6 +42,22 @@ def _whole_by_type(value):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN2
     if isinstance(value, numba.types.Float):
         return lambda value: np.int64(value) if abs(value) < 2.0**62 and value == np.floor(value) else _NOT_WHOLE
     return lambda value: np.int64(value)
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Asks for `array[index]` to be cached. It is only a hint, so an index past the end does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        byte_pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, int32, int32, int32])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), byte_pointer)
+        builder.call(prefetch, [address, int32(0), int32(3), int32(1)])  # to read, in every cache level, as data
+        return context.get_dummy_value()
+
+    return numba.types.void(array, numba.types.intp), emit
 
 
 @_compiled
@@ -139,13 +157,19 @@ def locate_labels(
 def count_labels(
     labels: ndarray, target: ndarray, mask: ndarray | None, classes: int, ignoring: bool, ignore: int, table: ndarray
 ) -> bool:
-    """Adds to `table`, which is of no use if the answer is False."""
+    """Adds to `table` and says True, or leaves it alone if a counted position is invalid."""
     size = len(table)
+    if len(target) < 16 * size:
+        slots = np.empty(len(target), np.uint32)
+        if not locate_labels(labels, target, mask, classes, ignoring, ignore, slots):
+            return False
+        for slot in slots:
+            table[slot] += 1
+        return True
+
+    # Neighbouring pixels share a cell, and each increment would wait for the last. Four counters take turns.
+    counters = np.zeros((size, 4), np.uint32)
     block = np.empty(SLOT_BLOCK, np.uint32)
-    # Neighbouring pixels share a cell, and each increment would wait for the last. Four tables take turns.
-    spread = 16 * size <= len(target)
-    tables = np.zeros(4 * size, np.int64) if spread else table
-    stride = np.uint64(size if spread else 0)
     for start in range(0, len(target), SLOT_BLOCK):
         slots = block[: min(SLOT_BLOCK, len(target) - start)]
         if mask is None:
@@ -154,23 +178,41 @@ def count_labels(
             valid = locate_labels(labels[start:], target[start:], mask[start:], classes, ignoring, ignore, slots)
         if not valid:
             return False
-        for i in range(len(slots) // 4):
-            for lane in range(4):
-                tables[np.uint64(lane) * stride + slots[4 * i + lane]] += 1
-        for slot in slots[len(slots) // 4 * 4 :]:
-            tables[slot] += 1
-    if spread:
-        for i in range(size):
-            table[i] += tables[i] + tables[size + i] + tables[2 * size + i] + tables[3 * size + i]
+        for i in range(len(slots) // 8):
+            # Counting reads no input, so it is the time to fetch what comes next.
+            _prefetch(labels, start + 2 * SLOT_BLOCK + 8 * i)
+            _prefetch(target, start + 2 * SLOT_BLOCK + 8 * i)
+            for lane in range(8):
+                counters[slots[np.uint64(8 * i + lane)], lane % 4] += 1
+        for slot in slots[len(slots) // 8 * 8 :]:
+            counters[slot, 0] += 1
+    for slot in range(size):
+        for lane in range(4):
+            table[slot] += counters[slot, lane]
     return True
 
 
 @_compiled
-def _decide(score: Any, actual: Any, cut: Any, low: Any, high: Any, counted: bool) -> tuple[Any, Any, Any, Any]:
-    """Whether a position is counted, actually positive, predicted positive, and invalid."""
+def count_rows(bits: ndarray, infinity: int, target: ndarray, ignoring: bool, ignore: int, table: ndarray) -> bool:
+    """`argmax_rows` and `count_labels` for plain (rows, classes) scores, whose cost is mostly that of the calls."""
+    labels = np.empty(len(target), np.int32)
+    classes, one = bits.shape[1], np.int64(1)
+    argmax_rows(bits.ravel(), infinity, classes, one, one, classes, labels)
+    return count_labels(labels, target, None, classes, ignoring, ignore, table)
+
+
+@_compiled
+def _decide(score: Any, actual: Any, cut: Any, low: Any, high: Any, counted: bool) -> tuple[Any, Any]:
+    """A one in the 16-bit field of this position's cell, and whether the position is invalid."""
     positive = actual == 1
     valid = (score >= low) & (score <= high) & (positive | (actual == 0))
-    return counted, counted & positive, counted & (score > cut), counted & (not valid)
+    return np.int64(counted) << ((32 if positive else 0) + (16 if score > cut else 0)), counted & (not valid)
+
+
+@_compiled
+def _unpack(fields: Any, label: int, cells: ndarray) -> None:
+    for cell in range(4):
+        cells[4 * label + cell] += (fields >> (16 * cell)) & 0xFFFF
 
 
 @_compiled
@@ -185,47 +227,40 @@ def count_decisions(
     ignore: int,
     table: ndarray,
 ) -> bool:
-    """Binary and multilabel counts of flat (rows, labels, inner) arrays. Four sums give each label's four cells."""
+    """As `count_labels`, for flat (rows, labels, inner) scores and targets. A label's four cells share one word."""
     labels, low, high = len(cuts), bounds[0], bounds[1]
-    totals, actuals = np.zeros(labels, np.int32), np.zeros(labels, np.int32)
-    guesses, hits = np.zeros(labels, np.int32), np.zeros(labels, np.int32)
+    cells = np.zeros(4 * labels, np.int64)
     bad = False
-    run = labels if inner == 1 else inner
-    for start in range(0, len(target), run):
-        x, y = scores[start:], target[start:]
-        if mask is not None:
-            keep = mask[start:]
-        if inner == 1:  # vectors run across the labels
-            for i in range(labels):
-                counted = (y[i] != ignore) | (not ignoring)
-                if mask is not None:
-                    counted &= keep[i] != 0
-                n, t, p, fault = _decide(x[i], y[i], cuts[i], low, high, counted)
-                totals[i] += n
-                actuals[i] += t
-                guesses[i] += p
-                hits[i] += t & p
-                bad |= fault
-        else:  # vectors run along one label's positions
-            label = start // inner % labels
-            cut = cuts[label]
-            total = actual = guess = hit = np.int32(0)
-            for i in range(inner):
-                counted = (y[i] != ignore) | (not ignoring)
-                if mask is not None:
-                    counted &= keep[i] != 0
-                n, t, p, fault = _decide(x[i], y[i], cut, low, high, counted)
-                total, actual = np.int32(total + n), np.int32(actual + t)
-                guess, hit = np.int32(guess + p), np.int32(hit + (t & p))
-                bad |= fault
-            totals[label] += total
-            actuals[label] += actual
-            guesses[label] += guess
-            hits[label] += hit
-    for label in range(labels):
-        cell = FIRST_CELL + 4 * label
-        table[cell] += totals[label] - actuals[label] - guesses[label] + hits[label]
-        table[cell + 1] += guesses[label] - hits[label]
-        table[cell + 2] += actuals[label] - hits[label]
-        table[cell + 3] += hits[label]
-    return not bad
+    if inner == 1:  # vectors run across the labels
+        for first in range(0, len(target), FIELD_MAX * labels):
+            words = np.zeros(labels, np.int64)
+            for start in range(first, min(first + FIELD_MAX * labels, len(target)), labels):
+                x, y = scores[start:], target[start:]
+                for i in range(labels):
+                    counted = (y[i] != ignore) | (not ignoring)
+                    if mask is not None:
+                        counted &= mask[np.uint64(start + i)] != 0
+                    one, fault = _decide(x[i], y[i], cuts[i], low, high, counted)
+                    words[i] += one
+                    bad |= fault
+            for label in range(labels):
+                _unpack(words[label], label, cells)
+    else:  # vectors run along one label's positions
+        for run in range(len(target) // inner):
+            cut = cuts[run % labels]
+            for start in range(run * inner, (run + 1) * inner, FIELD_MAX):
+                x, y = scores[start:], target[start:]
+                word = 0
+                for i in range(min(FIELD_MAX, (run + 1) * inner - start)):
+                    counted = (y[i] != ignore) | (not ignoring)
+                    if mask is not None:
+                        counted &= mask[np.uint64(start + i)] != 0
+                    one, fault = _decide(x[i], y[i], cut, low, high, counted)
+                    word += one
+                    bad |= fault
+                _unpack(word, run % labels, cells)
+    if bad:
+        return False
+    for cell in range(len(cells)):
+        table[FIRST_CELL + cell] += cells[cell]
+    return True

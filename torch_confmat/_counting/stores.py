@@ -1,11 +1,13 @@
 """Where counts accumulate: a table with a slot for every cell, or only the cells that have been seen."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from torch_confmat._counting import bincount
-from torch_confmat._counting.backends import Backend, Counted
+from torch_confmat._counting.backends import Backend, Counted, is_one_part
 from torch_confmat._counting.batch import Batch, Rules
 from torch_confmat._counting.inputs import send
 from torch_confmat._counting.layout import coalesce
@@ -35,17 +37,27 @@ class DenseStore:
     def __init__(self, rules: Rules, device: torch.device) -> None:
         self.table = zeros(rules.slots, torch.float64 if rules.weighted else torch.int64, device)
 
+    @cached_property
+    def _array(self) -> np.ndarray:
+        return self.table.numpy()
+
     def clear(self) -> None:
         self.table.zero_()
+
+    def add_if_simple(self, backend: Backend, batch: Batch, rules: Rules) -> bool:
+        """Counts a small, valid batch on the CPU straight into the table. For any other it does nothing."""
+        kernels = backend.shortcut
+        if kernels is None or rules.weighted or not is_one_part(kernels, batch):
+            return False
+        return kernels.accumulate(batch, rules, self._array)
 
     def add(self, counted: Counted) -> None:
         slots, values, _ = counted
         if self.table.is_cpu:
-            table = self.table.numpy()
             if slots is None:
-                table += values
+                self._array[:] += values
             else:
-                np.add.at(table, slots, 1 if values is None else values)
+                np.add.at(self._array, slots, 1 if values is None else values)
             return
         device = self.table.device
         amounts = self.table.new_ones(()) if values is None else send(torch.tensor(values, device="cpu"), device)
@@ -83,6 +95,9 @@ class SparseStore:
         self._used = 0
         self._pending = zeros(size, torch.int64, self._device)
         self._amounts = zeros(size, torch.float64, self._device) if self._rules.weighted else None
+
+    def add_if_simple(self, backend: Backend, batch: Batch, rules: Rules) -> bool:
+        return False
 
     def add(self, counted: Counted) -> None:
         slots, values, _ = counted

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torch_confmat._counting import backends, faults, inputs
-from torch_confmat._counting.backends import Counted
-from torch_confmat._counting.batch import Rules
+from torch_confmat._counting.backends import Backend, Counted
+from torch_confmat._counting.batch import Batch, Rules
 from torch_confmat._counting.layout import FIRST_CELL, Layout, coalesce
-from torch_confmat._counting.mistakes import MAX_MISTAKES, check_ids
+from torch_confmat._counting.mistakes import MAX_MISTAKES, Ids, check_ids
 from torch_confmat._counting.stores import occupied
-from torch_confmat._metrics.lifecycle import Lifecycle, eager
+from torch_confmat._metrics.eager import eager
+from torch_confmat._metrics.lifecycle import SYNCED, Lifecycle
 from torch_confmat._metrics.state import Snapshot
 from torch_confmat._result.classes import ClassRef, find_excluded, integer
 from torch_confmat._result.matrix import NO_DATA, Average, ConfusionMatrix
@@ -89,7 +91,8 @@ class BaseConfusionMetrics(Lifecycle):
         self._count(preds, target, mask, weight, ids, False)
 
     def _count(self, preds: Any, target: Any, mask: Any, weight: Any, ids: Any, read: bool) -> Counted | None:
-        self._check_not_synced()
+        if self._is_synced:
+            raise TorchMetricsUserError(SYNCED)
         rules, state = self._rules, self._state
         batch = inputs.check(rules, state.device, preds, target, mask, weight)
         keeping = self._keep_mistakes > 0
@@ -97,24 +100,30 @@ class BaseConfusionMetrics(Lifecycle):
             raise ValueError("`ids` was given to a metric that keeps no mistakes. Construct it with keep_mistakes=k.")
         counted = None
         if positions := batch.target.numel():
-            ids = check_ids(ids, batch) if keeping else None
             backend = backends.choose(self._backend, state.device)
-            if read or batch.target.is_cpu:
-                counted = backends.count(backend, batch, rules, keeping)
-                if any(counted.faults):
-                    self._object(lambda: faults.explain(batch, rules, counted.faults))
-                slots = inputs.send(torch.from_numpy(counted.slots), state.device) if keeping else None
-            else:
-                slots = backend.exact.locate(batch, rules) if keeping else None
-            if slots is not None:
-                state.keeper.offer(batch, rules, slots, ids)
-            if counted is None:
-                state.store.enqueue(backend, batch, rules, slots)
-            else:
-                state.store.add(counted)
-            if positions > batch.target.shape[0] * rules.layout.matrices:
+            if read or keeping or not state.store.add_if_simple(backend, batch, rules):
+                counted = self._add(backend, batch, check_ids(ids, batch) if keeping else None, read)
+            if batch.target.ndim > 1 and positions > batch.target.shape[0] * rules.layout.matrices:
                 state.grouped = True
         self.__dict__["_update_count"] += 1  # `Module.__setattr__` takes a tenth of a small update
+        return counted
+
+    def _add(self, backend: Backend, batch: Batch, ids: Ids | None, read: bool) -> Counted | None:
+        """Counts the batch on the host, where it can be refused, or else queues it on the device."""
+        rules, state = self._rules, self._state
+        if not (read or batch.target.is_cpu):
+            slots = None
+            if ids is not None:
+                slots = backend.exact.locate(batch, rules)
+                state.keeper.offer(batch, rules, slots, ids)
+            state.store.enqueue(backend, batch, rules, slots)
+            return None
+        counted = backends.count(backend, batch, rules, listed=ids is not None)
+        if any(counted.faults):
+            self._object(lambda: faults.explain(batch, rules, counted.faults))
+        if ids is not None:
+            state.keeper.offer(batch, rules, inputs.send(torch.from_numpy(counted.slots), state.device), ids)
+        state.store.add(counted)
         return counted
 
     def _object(self, explain: Callable[[], str]) -> None:

@@ -2,10 +2,9 @@
 
 import copy
 import functools
-import sys
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torch_confmat._counting.batch import Rules
 from torch_confmat._metrics import portable
+from torch_confmat._metrics.eager import eager
 from torch_confmat._metrics.state import Snapshot, State
 from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
 
@@ -21,19 +21,7 @@ from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
 # The only state registered here is a NaN, which equals nothing.
 _MARKER = "never_equal"
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def eager(method: Method) -> Method:
-    """Keeps `torch.compile` out of a method, where it would trace NumPy, Numba and the checks on values."""
-    disabled = torch._disable_dynamo(method)  # `torch.compiler.disable`, without importing the compiler yet
-
-    @functools.wraps(method)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        # Importing the compiler takes seconds and loads Triton, and nothing is compiled until it has been imported.
-        return disabled(*args, **kwargs) if "torch._dynamo" in sys.modules else method(*args, **kwargs)
-
-    return cast(Method, run)
+SYNCED = "The metric is synced, and what it counts now would be lost. Call unsync first."
 
 
 class Lifecycle(Metric):
@@ -69,12 +57,6 @@ class Lifecycle(Metric):
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
         return portable.identity(self._rules, self._names)
-
-    def _check_not_synced(self) -> None:
-        if self._is_synced:
-            raise TorchMetricsUserError(
-                "The metric is synced, and what it counts now would be lost. Call unsync first."
-            )
 
     @eager
     def reset(self) -> None:
@@ -134,7 +116,8 @@ class Lifecycle(Metric):
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Adds the counts of another metric with the same settings, or its `metric_state`."""
-        self._check_not_synced()
+        if self._is_synced:
+            raise TorchMetricsUserError(SYNCED)
         tensors = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         self._state.absorb(self._unpack(tensors)[0])
         self._update_count += 1
