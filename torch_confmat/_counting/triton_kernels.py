@@ -21,7 +21,9 @@ BAD_PROBABILITY = tl.constexpr(layout.BAD_PROBABILITY)
 
 @triton.jit
 def _widened(values):
-    if values.dtype != tl.float64:
+    if values.dtype == tl.bfloat16:  # by its bits, because the interpreter's conversion loses subnormals
+        values = (values.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    elif values.dtype != tl.float64:
         values = values.to(tl.float32)
     return values
 
@@ -29,12 +31,12 @@ def _widened(values):
 @triton.jit
 def _argmax_rows(start, live, CLASSES: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr):
     """Where a position's scores are adjacent: tiles of WIDTH classes."""
-    top = _widened(tl.full([BLOCK], float("-inf"), start.dtype.element_ty))
+    top = tl.full([BLOCK], float("-inf"), tl.float64 if start.dtype.element_ty == tl.float64 else tl.float32)
     best = tl.zeros([BLOCK], tl.int32)
     nan = tl.zeros([BLOCK], tl.int32)
     for first in range(0, CLASSES, WIDTH):
         classes = first + tl.arange(0, WIDTH)[None, :]
-        scores = _widened(tl.load(start[:, None] + classes, live[:, None] & (classes < CLASSES), 0))
+        scores = _widened(tl.load(start[:, None] + classes, live[:, None] & (classes < CLASSES)))
         nan |= tl.max((scores != scores).to(tl.int32), 1)
         scores = tl.where((scores == scores) & (classes < CLASSES), scores, float("-inf"))
         highest = tl.max(scores, 1)
@@ -47,12 +49,12 @@ def _argmax_rows(start, live, CLASSES: tl.constexpr, BLOCK: tl.constexpr, WIDTH:
 @triton.jit
 def _argmax_planes(start, live, class_step, CLASSES: tl.constexpr, BLOCK: tl.constexpr):
     """Where each class is a plane: every lane walks down its own position."""
-    top = _widened(tl.load(start, live, 0))
+    top = _widened(tl.load(start, live))
     best = tl.zeros([BLOCK], tl.int32)
     nan = top != top
     for index in tl.range(1, CLASSES, loop_unroll_factor=4):
         start += class_step
-        scores = _widened(tl.load(start, live, 0))
+        scores = _widened(tl.load(start, live))
         nan |= scores != scores
         best = tl.where(scores > top, index, best)
         top = tl.where(scores > top, scores, top)
@@ -125,16 +127,16 @@ def count(
         elif SOURCE == "planes":
             predicted, fault = _argmax_planes(start, live, preds_class, CLASSES, BLOCK)
         elif SOURCE == "labels":
-            predicted = tl.load(start, live, 0).to(tl.int64)
+            predicted = tl.load(start, live).to(tl.int64)
             fault = tl.where((predicted < 0) | (predicted >= CLASSES), BAD_LABEL, 0)
         else:
-            scores = _widened(tl.load(start, live, 0))
+            scores = _widened(tl.load(start, live))
             predicted = scores > tl.load(cuts + label)
             fault = tl.where(scores != scores, NAN_SCORE, 0)
             if SOURCE == "probabilities":
                 fault = tl.where((scores < 0) | (scores > 1), BAD_PROBABILITY, fault)
 
-        given = tl.load(target + row * target_row + label * target_class + column * target_inner, live, 0)
+        given = tl.load(target + row * target_row + label * target_class + column * target_inner, live)
         if given.dtype.is_floating():
             given = _widened(given)
             whole = given == tl.floor(given)

@@ -179,10 +179,10 @@ class Lifecycle(Metric):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        # The state goes by value. Handed to a spawned process as it is, a tensor would be shared by all ranks.
+        # The state goes as arrays: a tensor that is handed to spawned processes is shared by all of them.
         state = self._own_state or self._state
         fields = super().__getstate__() | {"_own_state": None, "_is_synced": False, "_forward_cache": None}
-        fields["_state"] = self._pack(state) if self._has_data(state) else None
+        fields["_state"] = {key: t.numpy() for key, t in self._pack(state).items()} if self._has_data(state) else {}
         fields["_device"] = torch.empty(0, device=state.device)  # as a tensor, so that map_location applies
         if self.process_group is not None:
             fields["process_group"] = UnpickledGroup()
@@ -191,7 +191,8 @@ class Lifecycle(Metric):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._device = state["_device"].device
-        self._state = self._new_state(self._device, state["_state"] and self._unpack(state["_state"])[0])
+        tensors = {key: torch.from_numpy(array) for key, array in state["_state"].items()}
+        self._state = self._new_state(self._device, self._unpack(tensors)[0] if tensors else None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Lifecycle":
         twin = memo[id(self)] = type(self).__new__(type(self))

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch_confmat._counting.layout import Layout
@@ -20,7 +20,7 @@ def integer(name: str, value: Any) -> int:
 def check_names(given: ClassNames | None, size: int | None, size_name: str) -> tuple[str, ...] | None:
     if given is None:
         return None
-    if isinstance(given, str | bytes | Set) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | set | frozenset) or not isinstance(given, Iterable):
         raise TypeError(f"class_names must be a list of names in class order, but is a {type(given).__name__}.")
     if isinstance(given, Mapping):
         given = _in_order(given)

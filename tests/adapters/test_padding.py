@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader, DistributedSampler
+
+from torch_confmat import ConfusionMetrics, real_rows
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(size=st.integers(1, 40), world=st.integers(1, 9), batch_size=st.integers(1, 6), shuffle=st.booleans())
+def test_the_real_rows_of_all_ranks_are_each_sample_once(size, world, batch_size, shuffle):
+    kept = []
+    for rank in range(world):
+        loader = DataLoader(range(size), batch_size, sampler=DistributedSampler(range(size), world, rank, shuffle))
+        for index, batch in enumerate(loader):
+            kept += batch[real_rows(loader, index)].tolist()
+    assert sorted(kept) == list(range(size))
+
+
+@pytest.mark.filterwarnings("error")
+def test_on_one_process_any_loader_keeps_every_row():
+    metric = ConfusionMetrics(2)
+    metric.update([0, 1, 1], [0, 1, 0], mask=real_rows(iter([]), 0))
+    assert metric.result().total == 3
+
+
+def test_a_global_step_or_a_list_of_loaders_is_refused():
+    loader = DataLoader(range(5), 2)
+    with pytest.raises(IndexError, match="has 3 batches"):
+        real_rows(loader, 3)
+    with pytest.raises(TypeError, match="one loader"):
+        real_rows([loader], 0)

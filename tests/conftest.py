@@ -1,0 +1,30 @@
+import os
+
+import pytest
+import torch
+
+from tests.support import BACKENDS, Maker
+
+# Without a GPU the Triton kernel runs in Triton's interpreter, on CPU tensors.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+os.environ |= {
+    "MPLBACKEND": "Agg",
+    "HF_HUB_OFFLINE": "1",
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("cuda"):
+                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(params=BACKENDS)
+def make(request, monkeypatch):
+    """Builds metrics on each back end in turn."""
+    return Maker(request.param, monkeypatch)

@@ -1,0 +1,36 @@
+"""One metric and batch for each way of counting."""
+
+import torch
+
+from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, MultilabelConfusionMetrics
+
+THRESHOLDS = {"num_labels": 3, "from_logits": False, "threshold": [0.2, 0.5, 0.7]}
+# The metric and its settings, then the shapes of preds (None for labels) and target.
+EVERY_METRIC = {
+    "rows": (ConfusionMetrics, {"num_classes": 1000}, (32, 1000), (32,)),
+    "planes": (ConfusionMetrics, {"num_classes": 5, "ignore_index": 255}, (2, 5, 8, 8), (2, 8, 8)),
+    "tokens": (ConfusionMetrics, {"num_classes": 5, "class_dim": -1}, (2, 7, 5), (2, 7)),
+    "labels": (ConfusionMetrics, {"num_classes": 150}, None, (2, 7)),
+    "weighted": (ConfusionMetrics, {"num_classes": 5, "weighted": True}, (32, 5), (32,)),
+    "binary": (BinaryConfusionMetrics, {"from_logits": True}, (2, 1, 8, 8), (2, 8, 8)),
+    "multilabel": (MultilabelConfusionMetrics, THRESHOLDS, (32, 3), (32, 3)),
+    "weighted multilabel": (MultilabelConfusionMetrics, THRESHOLDS | {"weighted": True}, (32, 3), (32, 3)),
+    "sparse": (ConfusionMetrics, {"num_classes": 5000}, (32, 5000), (32,)),
+    "weighted sparse": (ConfusionMetrics, {"num_classes": 5000, "weighted": True}, None, (32,)),
+    "mistakes": (ConfusionMetrics, {"num_classes": 5, "keep_mistakes": 4}, (32, 5), (32,)),
+    "binary mistakes": (BinaryConfusionMetrics, {"from_logits": False, "keep_mistakes": 4}, (32,), (32,)),
+}
+
+
+def build(name, device, backend="auto", dtype=torch.float32):
+    kind, settings, preds_shape, shape = EVERY_METRIC[name]
+    torch.manual_seed(0)
+    classes, rows = settings.get("num_classes", 2), shape[0]
+    preds = torch.randint(classes, shape) if preds_shape is None else torch.rand(preds_shape).to(dtype)
+    extra = {"mask": torch.arange(rows) != 1}  # on the CPU, as `real_rows` gives it
+    if "weighted" in settings:
+        extra["weight"] = (torch.randint(8, (rows,)) / 4).to(device)
+    if "keep_mistakes" in settings:
+        extra["ids"] = [f"{row}.png" for row in range(rows)] if name == "mistakes" else torch.arange(rows).to(device)
+    batch = preds.to(device), torch.randint(classes, shape).to(device)
+    return kind(backend=backend, **settings).to(device), batch, extra

@@ -1,0 +1,54 @@
+import shutil
+
+import pytest
+
+from tests.support import ROOT, run
+
+pytest.importorskip("numba")
+
+COUNT = """
+import sys, torch, torch_confmat
+metric = torch_confmat.ConfusionMetrics(3)
+assert "numba" not in sys.modules
+metric.update([0, 1], [0, 2])
+assert metric.result().counts.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
+from torch_confmat._counting.numba_loops import count_labels
+print(torch_confmat.__file__, "compiled", len(count_labels.stats.cache_misses), "of", len(count_labels.signatures))
+"""
+
+
+def test_auto_compiles_at_the_first_update_and_the_next_process_uses_the_disk_cache(tmp_path):
+    env = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert "compiled 1 of 1" in run("-c", COUNT, env=env)
+    assert "compiled 0 of 1" in run("-c", COUNT, env=env)
+
+
+def test_an_install_with_nowhere_to_write_still_counts(tmp_path):
+    package = tmp_path / "torch_confmat"
+    shutil.copytree(ROOT / "torch_confmat", package, ignore=shutil.ignore_patterns("__pycache__"))
+    # A file where each cache folder would go, because permissions do not stop root.
+    blocked = package / "_counting" / "__pycache__"
+    blocked.touch()
+    env = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked), "NUMBA_CACHE_DIR": None, "PYTHONPATH": None}
+    assert f"{package / '__init__.py'} compiled 1 of 1" in run("-c", COUNT, cwd=tmp_path, env=env)
+
+
+def test_threads_stay_within_torchs_limit_and_forked_workers_are_safe():
+    code = """
+import sys, threading, torch, torch_confmat
+labels = torch.zeros(1 << 22, dtype=torch.int64)
+def total(_=None):
+    metric = torch_confmat.ConfusionMetrics(3, backend="numba")
+    metric.update(labels, labels)
+    return metric.result().total
+for limit in (1, 3, 2):
+    started = set()
+    threading.setprofile(lambda *_: started.add(threading.get_ident()))
+    torch.set_num_threads(limit)
+    total()
+    assert min(1, limit - 1) <= len(started) <= limit - 1, (limit, started)
+    assert threading.active_count() == 1
+loader = torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=total, multiprocessing_context="fork")
+print([[in_worker, total()] for in_worker in loader] == [[1 << 22] * 2] * 4)
+"""
+    assert run("-c", code).splitlines()[-1] == "True"

@@ -1,0 +1,16 @@
+"""The entry point of each process that `support.on_ranks` starts."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[2])
+    torch.save(importlib.import_module(sys.argv[1]).main(folder), folder / f"rank{os.environ['RANK']}.pt")
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()

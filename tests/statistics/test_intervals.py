@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from tests.support import PETS, expected, noisy_labels, published
+from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics
+from torch_confmat._statistics.scores import SCORES
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def wilson(hits, trials, level=0.95):
+    return pytest.approx(tuple(stats.binomtest(hits, trials).proportion_ci(level, method="wilson")))
+
+
+def test_proportions_get_wilsons_interval():
+    result = ConfusionMatrix(*PETS)
+    assert result.interval("accuracy", level=0.9) == wilson(20, 25, 0.9)
+    assert result.interval("f1", "micro") == wilson(20, 25)
+    for name, index, hits, trials in [
+        ("recall", 1, 6, 7),
+        ("precision", 2, 8, 8),
+        ("fpr", 2, 0, 15),
+        ("iou", 0, 6, 10),
+    ]:
+        assert tuple(end[index].item() for end in result.interval(name, None)) == wilson(hits, trials)
+
+
+def test_a_binary_score_gets_the_positive_classs_interval():
+    metric = BinaryConfusionMetrics()
+    metric.update([1] * 9 + [0] * 3, [1] * 7 + [0] * 4 + [1])
+    assert metric.result().interval("precision") == wilson(7, 9)
+    assert tuple(f1 / (2 - f1) for f1 in metric.result().interval("f1")) == wilson(7, 10)
+
+
+def test_macro_f1_reproduces_takahashi():
+    entry = published("takahashi2022_table1")
+    low, high = ConfusionMatrix(entry["matrix"]).interval("f1")
+    assert [round(low, 3), round(high, 3)] == entry["published"]["f1_macro_ci95"]
+    assert round((high - low) / 2 / stats.norm.ppf(0.975), 3) == entry["published"]["f1_macro_se"]
+
+
+def test_resampling_cells_matches_resampling_samples():
+    pred, target = noisy_labels(1500, 4)
+    theirs = stats.bootstrap(
+        (target, pred), metrics.matthews_corrcoef, n_resamples=800, paired=True, method="percentile", random_state=0
+    )
+    result = ConfusionMatrix(expected(target, pred, 4))
+    assert result.interval("mcc") == pytest.approx(tuple(theirs.confidence_interval), abs=0.005)
+    assert result.interval("mcc") == result.interval("mcc") != result.interval("mcc", seed=1)
+
+
+@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("counts", [PETS[0], np.eye(3) * 20, (1 - np.eye(3)) * 9, [[1, 0], [1, 1]]])
+def test_every_score_has_an_interval_of_some_width_around_it(name, counts):
+    result = ConfusionMatrix(counts)
+    for average in ("macro", "micro", "weighted", None):
+        low, high = map(np.asarray, result.interval(name, average))
+        score = np.asarray(result.score(name, average))
+        assert ((low <= score) & (score <= high) & (low < high) & (low >= -1) & (high <= 1)).all(), average
+
+
+def test_a_class_that_was_never_seen_has_no_interval():
+    result = ConfusionMatrix([[5, 1, 0], [1, 5, 0], [0, 0, 0]])
+    for name in ("specificity", "fbeta"):
+        assert result.interval(name, None)[0].isnan().tolist() == [False, False, True]
+
+
+def test_counts_that_cannot_support_an_interval_are_refused():
+    with pytest.raises(ValueError, match="Weighted counts"):
+        ConfusionMatrix([[1.5, 0], [1, 2]]).interval("accuracy")
+    multilabel = ConfusionMatrix([[[5, 1], [2, 6]], [[9, 1], [1, 3]]])
+    for name, average in (("f1", "macro"), ("f1", "micro"), ("accuracy", None)):
+        with pytest.raises(ValueError, match="average=None"):
+            multilabel.interval(name, average)
+    assert tuple(end[0].item() for end in multilabel.interval("recall", None)) == wilson(6, 8)
+    low, high = multilabel.interval("mcc", None)
+    assert ((low < multilabel.score("mcc", None)) & (multilabel.score("mcc", None) < high)).all()
+    with pytest.raises(ValueError, match=r"such as 0\.95"):
+        ConfusionMatrix(*PETS).interval("f1", level=95)
+
+
+def test_a_result_says_when_rows_held_many_positions():
+    metric = ConfusionMetrics(2)
+    metric.update([[0], [1]], [[0], [1]])
+    assert metric.result().notes == []
+    metric.update([[0, 1]], [[0, 0]])
+    assert "independent samples" in str(metric.result())
+    with pytest.warns(UserWarning, match="independent samples"):
+        metric.result().interval("accuracy")

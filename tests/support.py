@@ -1,0 +1,109 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import confusion_matrix
+
+from torch_confmat import ConfusionMatrix, ConfusionMetrics
+from torch_confmat._counting import backends, bincount
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared" / "data"
+DATA_FILES = ["cifar10", "cifar100", "20news", "imagenet", "hpc_cv"]
+ODD_NAMES = ["$5_$10", "<b>x</b>", "=1+1", "a/b", "گربه", "long name " * 7 + "ends here!"]
+PETS = [[6, 2, 0], [1, 6, 0], [1, 1, 8]], ["dog", "cat", "snake"]
+
+# "reference" is the plain-torch code that accelerators run, here on the CPU without its NumPy shortcut.
+BACKENDS = [
+    "bincount",
+    "numba",
+    "reference",
+    "triton",
+    pytest.param("bincount-cuda", marks=pytest.mark.cuda),
+    pytest.param("triton-cuda", marks=pytest.mark.cuda),
+]
+
+
+class Maker:
+    def __init__(self, name, monkeypatch):
+        self.backend, _, device = name.partition("-")
+        self.device = device or "cpu"
+        if self.backend == "numba":
+            pytest.importorskip("numba")
+        if self.backend == "triton":
+            pytest.importorskip("triton", minversion="3.6")
+            if self.device == "cpu" and torch.cuda.is_available():
+                pytest.skip("Triton's interpreter is off on a machine with a GPU")
+        if self.backend == "reference":
+            self.backend = "bincount"
+            monkeypatch.setattr(backends, "choose", lambda *_: backends.Backend(bincount, None))
+
+    def __call__(self, *args, kind=ConfusionMetrics, **settings):
+        return kind(*args, backend=self.backend, **settings).to(self.device)
+
+    def count(self, metric, preds, target, **more):
+        """Updates, and reads the result, which is where an accelerator reports invalid values."""
+        preds, target = (x.to(self.device) if isinstance(x, torch.Tensor) else x for x in (preds, target))
+        metric.update(preds, target, **more)
+        return metric.result()
+
+
+def shared(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return json.loads((DATA / name).read_text()) if name.endswith(".json") else np.load(DATA / name)
+
+
+def published(name):
+    return next(entry for entry in shared("published.json") if entry["name"] == name)
+
+
+def shared_result(name):
+    data = shared(f"{name}.npz")
+    return ConfusionMatrix(expected(data["target"], data["pred"], len(data["class_names"])), data["class_names"])
+
+
+def expected(target, pred, classes, weight=None):
+    target, pred = np.ravel(target), np.ravel(pred)
+    if len(target) == 0:
+        return [[0] * classes] * classes
+    return confusion_matrix(target, pred, labels=range(classes), sample_weight=weight).tolist()
+
+
+def noisy_labels(samples, classes, right=0.7, seed=0):
+    """Predictions and targets."""
+    random = np.random.default_rng(seed)
+    target = random.integers(classes, size=samples)
+    return np.where(random.random(samples) < right, target, random.integers(classes, size=samples)), target
+
+
+def run(*arguments, cwd=ROOT, env=None, check=True, timeout=400):
+    """Runs Python. A hang fails the test, and takes the process's children with it."""
+    env = {k: v for k, v in (os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})).items() if v is not None}
+    command = [sys.executable, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True, **pipes) as process:
+        try:
+            output = process.communicate(timeout=timeout)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGTERM)
+            pytest.fail(f"{command} hung:\n{process.communicate()[0][-4000:]}")
+    assert (process.returncode == 0) == check, output[-6000:]
+    return output
+
+
+def torchrun(processes, *arguments, **options):
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return run("-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={processes}", *arguments, **options)
+
+
+def on_ranks(processes, module, folder):
+    """Runs a module's `main(folder)` on real processes, and gives what each rank returned."""
+    torchrun(processes, "-m", "tests.rank_main", module, folder)
+    return [torch.load(folder / f"rank{rank}.pt", weights_only=False) for rank in range(processes)]
