@@ -141,7 +141,7 @@ def _heat_map(record: Record, classes: np.ndarray, ax: Axes) -> None:
     for (row, column), value in np.ndenumerate(block):
         if value or right[row, column]:
             text = _short(float(value)) + (f"\n{rates[row, column]:.1%}" if points > 48 else "")
-            ink = "white" if shade[row, column] > 0.68 else "black"
+            ink = "white" if shade[row, column] > 0.62 else "black"
             ax.text(column, row, text, ha="center", va="center", fontsize=size, color=ink, in_layout=False)
 
     font = min(10.0, 0.4 * points, 0.28 * points if any("\n" in name for name in names) else 10)
@@ -160,7 +160,7 @@ def _heat_map(record: Record, classes: np.ndarray, ax: Axes) -> None:
     ax.hlines(np.arange(len(names) - 1) + 0.5, -0.5, len(heads) - 0.5, color="0.9", linewidth=0.6)
     ax.vlines(np.arange(len(heads) - 1) + 0.5, -0.5, len(names) - 0.5, color="0.9", linewidth=0.6)
     ax.spines[:].set_color("0.7")
-    key = "Blue is right, orange is wrong; darker is more of the actual class."
+    key = "Blue is right, orange is wrong; darker is a larger share."
     ax.set_xlabel(key if record.multilabel else f"Predicted\n{key}", fontsize=min(9, font + 1))
     ax.set_ylabel("Label" if record.multilabel else "Actual", fontsize=min(9, font + 1))
 

@@ -62,7 +62,7 @@ def _table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 
 def _number(value: float, signed: bool = False) -> str:
-    return "-" if math.isnan(value) else f"{value:+.4f}" if signed else f"{value:.4f}"
+    return "-" if math.isnan(value) else f"{round(value, 4) + 0:+.4f}" if signed else f"{value:.4f}"
 
 
 def unit(record: Record) -> str:
@@ -156,7 +156,16 @@ def render_changes(changes: Changes) -> str:
             parts.append(f"{title}\n" + _table([["class", *columns], *([c.name, *moved(*c[1:])] for c in classes)]))
     for title, cells in (("Confusions that grew", changes.grew), ("Confusions that shrank", changes.shrank)):
         if cells:
-            rows = [[c.actual, c.predicted, amount(c.before), amount(c.after), f"{c.change:+,.6g}"] for c in cells]
+            rows = [
+                [
+                    c.actual,
+                    c.predicted,
+                    amount(c.before),
+                    amount(c.after),
+                    f"{c.change:+,.4g}" if abs(c.change) < 1000 else f"{c.change:+,.0f}",
+                ]
+                for c in cells
+            ]
             parts.append(f"{title}\n" + _table([["actual", "predicted", *columns], *rows], left=2))
     notes = [
         f"Only {when}: {', '.join(map(printable, names[:20]))}{', ...' if len(names) > 20 else '.'}"

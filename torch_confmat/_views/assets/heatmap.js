@@ -126,7 +126,9 @@ class HeatMap {
 
   centre(cursor) {
     this.cursor = cursor;
-    this.corner = cursor.map((at, axis) => at - (this.span[axis] >> 1));
+    // Where it can, the window holds the same classes on both axes.
+    const near = !this.multilabel && Math.abs(cursor[0] - cursor[1]) < this.span[0] - 1;
+    this.corner = cursor.map((at, axis) => (near ? (cursor[0] + cursor[1]) >> 1 : at) - ((this.span[axis] - 1) >> 1));
     this.draw();
   }
 
