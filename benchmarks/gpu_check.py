@@ -1,0 +1,20 @@
+"""Runs the tests marked for CUDA and then the GPU benchmark, which prints the table for docs/gpu.md."""
+
+import subprocess
+import sys
+
+import torch
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("This check needs a CUDA device, and torch sees none. Nothing was run.")
+    # Only the files that hold CUDA tests, so that the others' dependencies are not needed.
+    files = [
+        "tests/test_cuda.py",
+        "tests/counting",
+        "tests/metrics/test_lifecycle.py",
+        "tests/statistics/test_scores.py",
+    ]
+    tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "cuda", *files], check=False)
+    benchmark = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], check=False)
+    sys.exit(tests.returncode or benchmark.returncode)

@@ -1,0 +1,43 @@
+"""Time and size of an interval, a figure and the report, for real predictions or generated ones like ImageNet's."""
+
+import argparse
+import io
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from matplotlib import pyplot
+from playwright.sync_api import sync_playwright
+
+from benchmarks.measure import duration, extra_bytes, seconds, table
+from torch_confmat import ConfusionMetrics
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("predictions", nargs="?", help="an .npz file with `pred`, `target` and `class_names`")
+    if path := parser.parse_args().predictions:
+        data = np.load(path)
+    else:
+        random, target = np.random.default_rng(0), np.arange(50_000) % 1000
+        pred = np.where(random.random(50_000) < 0.73, target, (target + random.geometric(0.1, 50_000)) % 1000)
+        data = {"pred": pred, "target": target, "class_names": range(1000)}
+    metric = ConfusionMetrics(class_names=data["class_names"])
+    metric.update(data["pred"], data["target"])
+    result, rows = metric.result(), []
+
+    for name, average in (("precision", "macro"), ("kappa_quadratic", "macro"), ("fbeta", None)):
+        peak = extra_bytes(lambda name=name, average=average: result.interval(name, average))
+        took = seconds(lambda name=name, average=average: result.interval(name, average))
+        rows.append([f"interval({name!r}, {average!r})", duration(took), f"{peak / 1e6:.0f} MB of memory"])
+    rows.append(["plot, saved as PNG", duration(seconds(lambda: result.plot()[0].savefig(io.BytesIO()))), ""])
+    pyplot.close("all")
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:
+        report = Path(folder) / "report.html"
+        rows.append(
+            ["to_html", duration(seconds(lambda: result.to_html(report))), f"{report.stat().st_size / 1e6:.2f} MB file"]
+        )
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        opened = seconds(lambda: (page.goto(report.as_uri()), page.locator("#map .cell").first.wait_for()))
+        rows.append(["opening it in Chromium", duration(opened), ""])
+    table(repr(result), ["Step", "Time", "Size"], rows)
