@@ -17,6 +17,10 @@ os.environ |= {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--two-hosts", action="store_true", help="also run DDP across two network namespaces (needs root)")
+
+
 def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
         for item in items:

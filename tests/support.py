@@ -106,4 +106,8 @@ def torchrun(processes, *arguments, **options):
 def on_ranks(processes, module, folder):
     """Runs a module's `main(folder)` on real processes, and gives what each rank returned."""
     torchrun(processes, "-m", "tests.rank_main", module, folder)
+    return rank_outputs(processes, folder)
+
+
+def rank_outputs(processes, folder):
     return [torch.load(folder / f"rank{rank}.pt", weights_only=False) for rank in range(processes)]

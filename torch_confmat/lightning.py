@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import math
 import os
 import re
 import warnings
@@ -119,20 +120,23 @@ class ConfusionMatrixCallback(_Callback):
             raise ValueError("Two ConfusionMatrixCallbacks would log the same keys. Give each its own name=.")
         if self._figures and loggers.image_writers(trainer.loggers):
             require("matplotlib", "plot")
+        if self._report is not None and stage != "fit" and trainer.is_global_zero:
+            self._report.resume(math.inf)  # a later test adds to the run's page
 
     # Training. Lightning skips on_train_epoch_start in some resumed epochs, so an epoch starts at its batch 0.
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         [stream] = self._open("train", 1, pl_module)
-        stream.batches = 0
-        if self._restored is not None:
+        restored, self._restored, stream.batches = self._restored, None, 0
+        if self._report is not None and trainer.is_global_zero and (restored or self._report.has_epochs):
+            self._report.resume(trainer.global_step)
+        if restored is not None:
             stream.metric.reset()
-            stream.fed = self._restored["train"] is not None
-            if stream.fed:
-                stream.metric._restore(self._restored["train"])
-            if self._report is not None and trainer.is_global_zero:
-                self._report.resume(trainer.global_step)
-            self._restored = None
+            stream.fed = False
+            # Counts from a metric with other settings are no reason to stop. If they are missed, a warning follows.
+            with contextlib.suppress(ValueError):
+                stream.metric._restore(restored["train"] or {})
+                stream.fed = True
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         [stream] = self._streams["train"]

@@ -173,6 +173,29 @@ def test_resuming_mid_epoch_from_a_checkpoint_without_counts_says_so(tmp_path):
         trainer(callback()).fit(Echo(), loader(16), ckpt_path=tmp_path / "step=3.ckpt")
 
 
+def test_a_run_resumes_with_a_metric_of_other_settings(tmp_path):
+    trainer(callback(), pl.callbacks.ModelCheckpoint(tmp_path, "first")).fit(Echo(), loader(16))
+    counter = ConfusionMatrixCallback(ConfusionMetrics(4, ignore_index=255))
+    trainer(counter, max_epochs=2).fit(Echo(), loader(16), ckpt_path=tmp_path / "first.ckpt")
+    assert counts(counter) == {"train": truth(16)}
+
+
+def test_resuming_in_the_middle_of_validation_says_so(tmp_path):
+    def interrupt(module, outputs):
+        if not module.training and 12 in outputs["ids"]:
+            raise OSError("preempted")
+        return outputs
+
+    saver = pl.callbacks.OnExceptionCheckpoint(tmp_path, "stop")
+    fit = trainer(callback(), saver, enable_checkpointing=True, default_root_dir=tmp_path)
+    with pytest.raises(OSError, match="preempted"):
+        fit.fit(Echo(interrupt), loader(16), loader(25))
+    counter = callback()
+    with pytest.warns(UserWarning, match="middle of validation"):
+        trainer(counter).fit(Echo(), loader(16), loader(25), ckpt_path=tmp_path / "stop.ckpt")
+    assert counts(counter)["train"] == truth(16)
+
+
 class Logging(Echo):
     """Uses the metric with no callback."""
 

@@ -1,6 +1,8 @@
 """Real DDP on 2 and 3 processes. `main` runs on each rank, and the tests read what it returned."""
 
 import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -10,7 +12,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 
 from tests.adapters.echo import Echo, Resumable, dataset, loader, pl, trainer, truth
 from tests.adapters.test_lightning import Logging, counts, f1
-from tests.support import expected, on_ranks, run
+from tests.support import ROOT, expected, on_ranks, rank_outputs, run
 from torch_confmat import ConfusionMetrics
 from torch_confmat.lightning import ConfusionMatrixCallback
 
@@ -38,9 +40,12 @@ def first_two_tokens(module, outputs):
 def main(folder):
     rank, world, out = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), {}
 
+    here = int(os.environ["LOCAL_WORLD_SIZE"])
+    layout = {"strategy": "ddp", "devices": here, "num_nodes": world // here}
+
     def fit(name, val, train=None, module=None, others=(), resume=None, keep=0, **options):
         counter = ConfusionMatrixCallback(ConfusionMetrics(4, keep_mistakes=keep), per_class=name == "plain")
-        ddp = trainer(counter, *others, devices=world, strategy="ddp", **options)
+        ddp = trainer(counter, *others, **layout, **options)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             ddp.fit(module or Echo(), train or loader(6), val, ckpt_path=resume)
@@ -83,15 +88,21 @@ def main(folder):
     fit("saving", loader(4), Resumable(dataset(37), 4), others=[saver])
     fit("resumed", loader(4), Resumable(dataset(37), 4), resume=folder / "step=2.ckpt")
 
-    alone = trainer(devices=world, strategy="ddp", max_epochs=2)
+    alone = trainer(**layout, max_epochs=2)
     alone.fit(Logging(), loader(6), loader(25))
     out["no callback"] = {key: value.item() for key, value in alone.callback_metrics.items()}
     return out
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[2, 3, "two hosts"])
 def ranks(request, tmp_path_factory):
-    return on_ranks(request.param, __name__, tmp_path_factory.mktemp("ranks"))
+    folder = tmp_path_factory.mktemp("ranks")
+    if request.param != "two hosts":
+        return on_ranks(request.param, __name__, folder)
+    if not request.config.getoption("--two-hosts"):
+        pytest.skip("makes network namespaces, which needs root: pass --two-hosts")
+    subprocess.run(["bash", "tests/adapters/two_hosts.sh", sys.executable, __name__, folder], cwd=ROOT, check=True)
+    return rank_outputs(2, folder)
 
 
 def our_warnings(run):

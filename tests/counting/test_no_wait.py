@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests.counting.every_metric import EVERY_METRIC, build
 from torch_confmat import ConfusionMetrics
+from torch_confmat._counting import backends, inputs
 
 
 class Outputs(TorchDispatchMode):
@@ -37,6 +38,20 @@ def test_update_runs_on_fake_tensors(name):
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         metric.update(*map(mode.from_tensor, batch), **extra)
     assert metric.update_count == 1
+
+
+@pytest.mark.parametrize("name", EVERY_METRIC)
+def test_the_queued_path_of_accelerators_counts_as_the_cpus_does(make, name):
+    queued, batch, extra = build(name, make.device, make.backend)
+    rules, device = queued._rules, queued.device
+    checked = inputs.check(rules, device, *batch, extra["mask"], extra.get("weight"))
+    backend = backends.choose(make.backend, device)
+    queued._state.store.enqueue(backend, checked, rules, None)
+    queued._state.store.enqueue(backend, checked, rules, backend.exact.locate(checked, rules))
+    direct, batch, extra = build(name, "cpu", "bincount")
+    for _ in range(2):
+        direct.update(*batch, **extra)
+    assert (queued.result().counts - direct.result().counts).abs().sum() == 0 < direct.result().total
 
 
 @pytest.mark.parametrize("wait", [torch.bincount, lambda x: x[x > 0], lambda x: x.sum().item(), torch.Tensor.cpu])

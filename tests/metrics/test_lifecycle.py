@@ -198,6 +198,7 @@ def test_an_explicit_compute_group_is_refused():
     both = MetricCollection({"a": ConfusionMetrics(3), "b": ConfusionMetrics(3)}, compute_groups=[["a", "b"]])
     with pytest.raises(TorchMetricsUserError, match="scores="):
         both.update([0], [0])
+        both.compute()  # where older torchmetrics first shares the state
 
 
 def test_the_first_update_of_a_process_may_be_compiled():

@@ -41,6 +41,15 @@ def test_macro_f1_reproduces_takahashi():
     assert round((high - low) / 2 / stats.norm.ppf(0.975), 3) == entry["published"]["f1_macro_se"]
 
 
+def test_macro_f1_is_corrected_for_its_bias_over_many_small_classes():
+    # Each class is right 7 times in 10 and otherwise taken for the next, so the true F1 is 0.7.
+    hits, misses = np.random.default_rng(0).poisson([[14], [6]], (2, 4000))
+    result = ConfusionMatrix(np.diag(hits) + np.roll(np.diag(misses), 1, axis=1))
+    low, high = result.interval("f1")
+    assert low < 0.7 < high
+    assert result.score("f1") + (high - low) / 2 < 0.7
+
+
 def test_resampling_cells_matches_resampling_samples():
     pred, target = noisy_labels(1500, 4)
     theirs = stats.bootstrap(

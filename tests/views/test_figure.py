@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from torchmetrics import MetricCollection
 
 from tests.support import DATA_FILES, ODD_NAMES, PETS, expected, noisy_labels, shared_result
 from torch_confmat import ConfusionMatrix, ConfusionMetrics
@@ -84,3 +85,5 @@ def test_a_metric_plots_its_result():
     metric = ConfusionMetrics(2)
     metric.update([0, 1], [0, 0])
     assert metric.plot()[1].get_title() == "2 classes, 2 samples, accuracy 50.0%"
+    [(_, ax)] = MetricCollection({"f1": metric}).plot({"f1": metric.compute()["f1"]})
+    assert ax.lines[0].get_ydata() == pytest.approx([1 / 3])

@@ -3,7 +3,7 @@ import pytest
 from tests.support import ODD_NAMES, PETS
 from torch_confmat import ConfusionMatrix
 
-pytest.importorskip("pandas")
+pandas = pytest.importorskip("pandas")
 
 
 def test_the_three_tables():
@@ -13,6 +13,13 @@ def test_the_three_tables():
     assert result.to_pandas("classes").loc["snake", ["recall", "support"]].tolist() == [0.8, 10]
     assert result.to_pandas("confusions").iloc[0].tolist() == ["dog", "cat", 2, 0.25]
     assert ConfusionMatrix([[[5, 1], [2, 6]]], ["a"]).to_pandas().loc["a", "fn"] == 2
+
+
+def test_a_data_frame_gives_a_result_only_if_its_rows_and_columns_agree():
+    result = ConfusionMatrix(*PETS)
+    assert ConfusionMatrix(result.to_pandas()) == result
+    with pytest.raises(ValueError, match="reindex"):
+        ConfusionMatrix(pandas.crosstab(["a", "b"], ["b", "c"]))
 
 
 @pytest.mark.parametrize("table", ["matrix", "classes", "confusions"])

@@ -173,14 +173,16 @@ def test_the_callback_keeps_one_page_for_the_run_across_a_resume(visit, tmp_path
 
     fit(3)
     fit(4, ckpt_path=tmp_path / "epoch=1.ckpt")
+    trainer(ConfusionMatrixCallback(ConfusionMetrics(4), report_dir=tmp_path / "run")).test(Echo(), loader(4))
     [path] = (tmp_path / "run").iterdir()
     page = visit(path)
+    page.get_by_label("Stage").select_option("val")
     accuracy = page.locator("#headline strong").first
     page.locator("#epoch").focus()
     for wanted in ("1.0000", "0.7500", "0.5000", "0.2500"):
         expect(accuracy).to_have_text(wanted)
         page.keyboard.press("ArrowLeft")
-    assert [len(line.get_attribute("points").split()) for line in page.locator("polyline").all()] == [4] * 8
+    assert [len(line.get_attribute("points").split()) for line in page.locator("polyline").all()] == [4, 4, 1] * 4
     page.get_by_label("Stage").select_option("train")
     expect(accuracy).to_have_text("0.5000")
 

@@ -17,12 +17,16 @@ class RunReport:
         self._frames: list[page.Frame] = []
         self._sizes: dict[int, int] = {}  # of the frames that still hold a matrix, by position
 
-    def resume(self, step: int) -> None:
+    @property
+    def has_epochs(self) -> bool:
+        return bool(self._frames)
+
+    def resume(self, step: float) -> None:
         """Takes over the epochs up to `step` from the page that the earlier run left, if there is one."""
         self._frames, self._sizes = [], {}
         if self._path.exists():
             for frame in page.frames_of(self._path.read_text(encoding="utf-8")):
-                if frame.get("step", step + 1) <= step:
+                if "step" in frame and frame["step"] <= step:
                     self._append(frame)
 
     def add(self, series: str, epoch: int, step: int, record: Record) -> None:

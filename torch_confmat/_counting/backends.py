@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.torch_version import TorchVersion
 
 from torch_confmat._counting import bincount, numpy_kernels
 from torch_confmat._counting.batch import Batch, Rules
@@ -41,8 +42,11 @@ class Counted(NamedTuple):
 def check_installed(name: str) -> None:
     if name not in BACKENDS:
         raise ValueError(f"Unknown backend {name!r}. Choose from: {', '.join(BACKENDS)}.")
-    if name in ("numba", "triton"):
-        require(name, "fast" if name == "numba" else name)
+    if name == "numba":
+        require("numba", "fast")
+    # Older CUDA builds of torch bring an older Triton with them.
+    if name == "triton" and TorchVersion(found := require("triton", "triton").__version__) < "3.6":
+        raise ImportError(f"backend='triton' needs Triton 3.6, not {found}. Upgrade torch, or use backend='auto'.")
 
 
 @functools.cache

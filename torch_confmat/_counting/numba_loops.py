@@ -44,6 +44,18 @@ def _whole_by_type(value):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN2
     return lambda value: np.int64(value)
 
 
+def _bit(value: Any) -> Any:
+    """In compiled code: a 0 or 1 as int64, and any other value as some other integer."""
+    raise NotImplementedError
+
+
+@overload(_bit)
+def _bit_by_type(value):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    if isinstance(value, numba.types.Float):
+        return lambda value: np.int64(value == 1) | np.int64((value != 0) & (value != 1)) << 1
+    return lambda value: np.int64(value)
+
+
 @intrinsic
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Asks for `array[index]` to be cached. It is only a hint, so an index past the end does no harm."""
@@ -186,9 +198,9 @@ def count_labels(
                 counters[slots[np.uint64(8 * i + lane)], lane % 4] += 1
         for slot in slots[len(slots) // 8 * 8 :]:
             counters[slot, 0] += 1
-    for slot in range(size):
+    for i in range(size):
         for lane in range(4):
-            table[slot] += counters[slot, lane]
+            table[i] += counters[i, lane]
     return True
 
 
@@ -203,10 +215,11 @@ def count_rows(bits: ndarray, infinity: int, target: ndarray, ignoring: bool, ig
 
 @_compiled
 def _decide(score: Any, actual: Any, cut: Any, low: Any, high: Any, counted: bool) -> tuple[Any, Any]:
-    """A one in the 16-bit field of this position's cell, and whether the position is invalid."""
-    positive = actual == 1
-    valid = (score >= low) & (score <= high) & (positive | (actual == 0))
-    return np.int64(counted) << ((32 if positive else 0) + (16 if score > cut else 0)), counted & (not valid)
+    """A one in the 16-bit field of this position's cell, and a word that is not zero if the position is invalid."""
+    keep, bit = -np.int64(counted), _bit(actual)
+    # Both tests of the score go into one narrow word, so that only one has to be widened.
+    tests = np.int64(np.int32((16 if score > cut else 0) | (0 if (score >= low) & (score <= high) else 64)))
+    return (1 & keep) << ((tests | bit << 5) & 63), (bit >> 1 | tests & 64) & keep
 
 
 @_compiled
@@ -230,7 +243,7 @@ def count_decisions(
     """As `count_labels`, for flat (rows, labels, inner) scores and targets. A label's four cells share one word."""
     labels, low, high = len(cuts), bounds[0], bounds[1]
     cells = np.zeros(4 * labels, np.int64)
-    bad = False
+    bad = 0
     if inner == 1:  # vectors run across the labels
         for first in range(0, len(target), FIELD_MAX * labels):
             words = np.zeros(labels, np.int64)

@@ -70,7 +70,7 @@ def _slots(pairs: Pairs, rules: Rules) -> np.ndarray:
         slots = target * rules.layout.side
     slots += predicted
     if rules.layout.matrices > 1:
-        slots += _along_labels(np.arange(FIRST_CELL, rules.slots, 4, slots.dtype), slots)
+        slots += _along_labels(np.arange(FIRST_CELL, rules.slots, 4, dtype=slots.dtype), slots)
     else:
         slots += FIRST_CELL
     if counted is not None:

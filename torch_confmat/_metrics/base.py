@@ -180,9 +180,9 @@ class BaseConfusionMetrics(Lifecycle):
             warnings.warn(NO_DATA, stacklevel=3)
         return self._present(record.scorer)
 
-    def plot(self, ax: "Axes | None" = None) -> "tuple[Figure, Axes]":
-        """`result().plot(ax)`."""
-        return self.result().plot(ax)
+    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "tuple[Figure, Any]":
+        """`result().plot(ax)`. Given `val`, what `compute` returned, it plots those scores as torchmetrics does."""
+        return self.result().plot(ax) if val is None else self._plot(val, ax)
 
     def _cells(self, slots: np.ndarray, sums: np.ndarray) -> Counts:
         start = slots.searchsorted(FIRST_CELL)

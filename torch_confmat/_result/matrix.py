@@ -64,6 +64,8 @@ class ConfusionMatrix:
         zero_division: float = 0.0,
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
     ) -> None:
+        if hasattr(counts, "columns"):
+            class_names = _labels_of(counts, class_names)
         cells = algebra.read_counts(counts)
         names = check_names(class_names, cells.layout.size, "the number of classes in counts")
         policy = Policy(zero_division, excluded=find_excluded(exclude_from_average, names, cells.layout))
@@ -282,6 +284,17 @@ class ConfusionMatrix:
         dense = np.zeros(counts.layout.cells, values.dtype)
         dense[counts.index] = values
         return torch.from_numpy(dense.reshape(shape))
+
+
+def _labels_of(table: "DataFrame", class_names: ClassNames | None) -> ClassNames:
+    """A crosstab lacks the classes that never came up, and can be square with its rows and columns out of step."""
+    rows = list(map(str, table.index))
+    if rows != list(map(str, table.columns)):
+        raise ValueError(
+            "The rows and columns of counts name different classes. Give both the same ones with "
+            "counts.reindex(index=classes, columns=classes, fill_value=0)."
+        )
+    return rows if class_names is None else class_names
 
 
 def _public(values: np.ndarray) -> Any:

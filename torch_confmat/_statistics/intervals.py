@@ -96,9 +96,13 @@ def _delta_macro_f1(scorer: Scorer, z: float) -> Bounds:
     slope = divide(scorer.averaged / max(np.count_nonzero(scorer.averaged), 1), bottom, 0)
     pull = divide(top, bottom, 0) * slope
     gradient = 2 * counts.right * slope[counts.actual] - pull[counts.actual] - pull[counts.predicted]
-    half = z * math.sqrt(counts.values @ gradient**2)
+    error = math.sqrt(counts.values @ gradient**2)
+    # The second-order term: each class's F1 runs low by about 1 / its size, which more classes do not average away.
+    # Up to a quarter of the standard error costs under a point of coverage, and is left as the paper leaves it.
+    shortfall = (divide(top * (bottom - top), bottom**2, 0) * slope).sum()
     point = scorer.score("f1", "macro")
-    return np.clip(point - half, 0, 1), np.clip(point + half, 0, 1)
+    centre = point + max(0, shortfall - error / 4)
+    return np.clip(centre - z * error, 0, point), np.clip(centre + z * error, point, 1)
 
 
 def _resample(record: Record, names: list[str], average: str | None, seed: int) -> list[np.ndarray]:

@@ -1,0 +1,28 @@
+"""That the benchmarks' checks can fail, and that the GPU table's code runs. Nothing here judges a time."""
+
+import pytest
+import torch
+
+from benchmarks import contenders, gpu
+from benchmarks.contenders import VOID, Case
+from benchmarks.measure import seconds
+from tests.support import run
+
+
+def test_a_contender_that_miscounts_stops_the_benchmark():
+    case = Case("scores", (8, 3), 3)
+    honest, other = contenders.by_hand(case), contenders.by_hand(case)
+    swapped = other._replace(update=lambda preds, target: other.update(-preds, target))
+    with pytest.raises(SystemExit, match="swapped disagrees with honest"):
+        contenders.agreeing({"honest": honest, "swapped": swapped}, *case.batch())
+
+
+def test_a_row_of_the_gpu_table_reports_a_missed_target():
+    pytest.importorskip("triton", minversion="3.6")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    row = gpu.row(Case("scores", (1, 3, 64, 64), 3, VOID), torch.float32, True, 10**9, device, seconds)
+    assert (row[0], row[-1]) == ("scores 1 x 3 x 64 x 64, 10% ignored, float32, in regions", "1000000000x: MISSED")
+
+
+def test_the_gpu_check_fails_without_a_gpu():
+    assert "needs a CUDA device" in run("-m", "benchmarks.gpu_check", env={"CUDA_VISIBLE_DEVICES": ""}, check=False)
