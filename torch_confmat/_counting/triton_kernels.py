@@ -36,9 +36,10 @@ def _argmax_rows(start, live, CLASSES: tl.constexpr, BLOCK: tl.constexpr, WIDTH:
     nan = tl.zeros([BLOCK], tl.int32)
     for first in range(0, CLASSES, WIDTH):
         classes = first + tl.arange(0, WIDTH)[None, :]
-        scores = _widened(tl.load(start[:, None] + classes, live[:, None] & (classes < CLASSES)))
+        inside = live[:, None] & (classes < CLASSES)
+        scores = tl.where(inside, _widened(tl.load(start[:, None] + classes, inside)), float("-inf"))
         nan |= tl.max((scores != scores).to(tl.int32), 1)
-        scores = tl.where((scores == scores) & (classes < CLASSES), scores, float("-inf"))
+        scores = tl.where(scores == scores, scores, float("-inf"))
         highest = tl.max(scores, 1)
         index = tl.min(tl.where(scores == highest[:, None], classes, CLASSES), 1)
         best = tl.where(highest > top, index, best)
