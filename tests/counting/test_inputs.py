@@ -102,6 +102,20 @@ def test_a_fault_at_the_end_of_a_large_batch_changes_nothing(backend, size, kind
     assert metric.result().total == 0
 
 
+@pytest.mark.parametrize("backend", ["auto", "bincount"])
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("value", [19, 31, 32, -1, 2**16, 2**32, -(2**63)])
+def test_no_label_out_of_range_hides_in_the_narrow_arithmetic_of_a_large_batch(backend, side, value):
+    metric, batch = ConfusionMetrics(19, ignore_index=255, backend=backend), torch.zeros(2, 20_001, dtype=torch.int64)
+    batch[side, -1] = value
+    with pytest.raises(ValueError, match=f"holds {value} at 1 position"):
+        metric.update(*batch)
+    assert metric.result().total == 0
+    batch[1, -1] = 255
+    metric.update(*batch)
+    assert metric.result().counts[0, 0] == metric.result().total == 20_000
+
+
 @pytest.mark.parametrize(
     ("settings", "extra", "message"),
     [

@@ -19,7 +19,7 @@ from numpy import ndarray
 from torch_confmat._counting.layout import FIRST_CELL
 
 PLANE_BLOCK = 2048
-SLOT_BLOCK = 256
+CELL_BLOCK = 128
 NARROW_ROW = 32
 FIELD_MAX = 0x7FF0  # what a 16-bit field can count before it must be emptied
 _NOT_WHOLE = np.iinfo(np.int64).min
@@ -170,8 +170,10 @@ def count_labels(
     labels: ndarray, target: ndarray, mask: ndarray | None, classes: int, ignoring: bool, ignore: int, table: ndarray
 ) -> bool:
     """Adds to `table` and says True, or leaves it alone if a counted position is invalid."""
-    size = len(table)
-    if len(target) < 16 * size:
+    shift = 1
+    while 1 << shift < classes:
+        shift += 1
+    if len(target) < 16 << 2 * shift:
         slots = np.empty(len(target), np.uint32)
         if not locate_labels(labels, target, mask, classes, ignoring, ignore, slots):
             return False
@@ -179,28 +181,41 @@ def count_labels(
             table[slot] += 1
         return True
 
-    # Neighbouring pixels share a cell, and each increment would wait for the last. Four counters take turns.
-    counters = np.zeros((size, 4), np.uint32)
-    block = np.empty(SLOT_BLOCK, np.uint32)
-    for start in range(0, len(target), SLOT_BLOCK):
-        slots = block[: min(SLOT_BLOCK, len(target) - start)]
-        if mask is None:
-            valid = locate_labels(labels[start:], target[start:], None, classes, ignoring, ignore, slots)
-        else:
-            valid = locate_labels(labels[start:], target[start:], mask[start:], classes, ignoring, ignore, slots)
-        if not valid:
+    # With the matrix padded to a power of two, one OR checks the range; a label in the padding is found at the end.
+    # Neighbouring pixels share a cell, and each increment would wait for the last, so four counters take turns.
+    counters = np.zeros((1 + (1 << 2 * shift), 4), np.uint32)
+    block = np.empty(CELL_BLOCK, np.uint32)
+    for start in range(0, len(target), CELL_BLOCK):
+        x, y = labels[start:], target[start:]
+        length, bits = min(CELL_BLOCK, len(y)), 0
+        for i in range(length):
+            actual, predicted = _whole(y[i]), np.int64(x[i])
+            counted = (actual != ignore) | (not ignoring)
+            if mask is not None:
+                counted &= mask[np.uint64(start + i)] != 0
+            keep = -np.int64(counted)
+            bits |= (actual | predicted) & keep
+            block[i] = (1 + (actual << shift | predicted)) & keep
+        if bits >> shift:
             return False
-        for i in range(len(slots) // 8):
+        for i in range(length, CELL_BLOCK):
+            block[i] = 0
+        for i in range(CELL_BLOCK // 8):
             # Counting reads no input, so it is the time to fetch what comes next.
-            _prefetch(labels, start + 2 * SLOT_BLOCK + 8 * i)
-            _prefetch(target, start + 2 * SLOT_BLOCK + 8 * i)
+            _prefetch(labels, start + 3 * CELL_BLOCK + 8 * i)
+            _prefetch(target, start + 3 * CELL_BLOCK + 8 * i)
             for lane in range(8):
-                counters[slots[np.uint64(8 * i + lane)], lane % 4] += 1
-        for slot in slots[len(slots) // 8 * 8 :]:
-            counters[slot, 0] += 1
-    for i in range(size):
-        for lane in range(4):
-            table[i] += counters[i, lane]
+                counters[block[np.uint64(8 * i + lane)], lane % 4] += 1
+
+    for cell in range(1 << 2 * shift):
+        row, column = cell >> shift, cell & ((1 << shift) - 1)
+        for lane in range(1, 4):
+            counters[1 + cell, 0] += counters[1 + cell, lane]
+        if counters[1 + cell, 0] and max(row, column) >= classes:
+            return False
+    for row in range(classes):
+        for column in range(classes):
+            table[FIRST_CELL + row * classes + column] += counters[1 + (row << shift | column), 0]
     return True
 
 

@@ -1,13 +1,14 @@
 """The `bincount` back end's shortcut for valid batches on the CPU, where NumPy's loops are quicker than torch's."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_confmat._counting.batch import Batch, Rules, at_least_float32
 from torch_confmat._counting.layout import FIRST_CELL
 
 # A part is read several times, so it has to stay in the cache.
-PART_POSITIONS = 1 << 16
+PART_POSITIONS = 1 << 17
 PART_SCORES = 1 << 19
 _FEW = 1 << 13  # below this many values, the number of calls matters more than the number of passes
 
@@ -18,7 +19,7 @@ Pairs = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 def locate(batch: Batch, rules: Rules) -> np.ndarray | None:
     """The slot of every position, or None if a counted one is invalid."""
     pairs = _pairs(batch, rules)
-    return None if pairs is None else _slots(pairs, rules)
+    return None if pairs is None else _slots(pairs, rules).astype(np.int64, copy=False)
 
 
 def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
@@ -28,10 +29,12 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
         return False
     if not rules.multiclass:
         table[FIRST_CELL:] += _decisions(pairs, rules.layout.matrices).ravel()
-    elif rules.slots <= pairs[0].size:
-        table += np.bincount(_slots(pairs, rules), minlength=rules.slots)
+    elif rules.slots > len(slots := _slots(pairs, rules)):
+        np.add.at(table, slots, 1)
+    elif len(slots) > _FEW:  # torch reads narrow slots as they are, where NumPy would widen them first
+        table += torch.bincount(torch.from_numpy(slots), minlength=rules.slots).numpy()
     else:
-        np.add.at(table, _slots(pairs, rules), 1)
+        table += np.bincount(slots, minlength=rules.slots)
     return True
 
 
@@ -62,9 +65,9 @@ def _pairs(batch: Batch, rules: Rules) -> Pairs | None:
 
 def _slots(pairs: Pairs, rules: Rules) -> np.ndarray:
     target, predicted, counted = pairs
-    if target.size > _FEW and rules.slots < 2**16:
+    if target.size > _FEW and rules.slots < 2**15:
         # Narrow arithmetic vectorises. Only the positions that are not counted can overflow.
-        slots, predicted = target.astype(np.uint16), predicted.astype(np.uint16)
+        slots, predicted = target.astype(np.int16), predicted.astype(np.int16)
         slots *= rules.layout.side
     else:
         slots = target * rules.layout.side
@@ -75,7 +78,7 @@ def _slots(pairs: Pairs, rules: Rules) -> np.ndarray:
         slots += FIRST_CELL
     if counted is not None:
         slots *= counted  # SKIPPED is 0
-    return slots.astype(np.int64, copy=False).ravel()
+    return slots.ravel()
 
 
 def _decisions(pairs: Pairs, labels: int) -> np.ndarray:
