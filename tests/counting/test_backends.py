@@ -107,6 +107,15 @@ def test_ignore_index_does_not_wrap_to_the_targets_dtype(make):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("width", [64, 65, 128, 150])
+@pytest.mark.parametrize("top", [2.0, 0.0, -2.0])
+def test_the_first_maximum_is_found_at_every_place_in_a_wide_row(make, dtype, width, top):
+    scores = torch.ones(width, width).triu() - 1 + top  # row i reaches its maximum at class i, and stays there
+    result = make.count(make(width), scores.to(dtype), torch.arange(width))
+    assert result.counts.equal(torch.eye(width, dtype=torch.int64))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("width", [3, 40, 2100])
 @pytest.mark.parametrize("planes", [False, True])
 def test_extreme_scores_order_as_floats_do(make, dtype, width, planes):

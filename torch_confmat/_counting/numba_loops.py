@@ -19,6 +19,7 @@ from numpy import ndarray
 from torch_confmat._counting.layout import FIRST_CELL
 
 PLANE_BLOCK = 2048
+ROW_BLOCK = 64
 CELL_BLOCK = 128
 NARROW_ROW = 32
 FIELD_MAX = 0x7FF0  # what a 16-bit field can count before it must be emptied
@@ -90,28 +91,42 @@ def argmax_rows(
 ) -> None:
     """Argmax where a position's scores are adjacent. The label is -1 with a NaN, or if all scores are -inf."""
     cast = bits.dtype.type
-    limit, inner = cast(infinity), len(labels) // outer
+    limit, sign, inner = cast(infinity), cast(np.iinfo(cast).min), len(labels) // outer
     for a in range(outer):
         for b in range(inner):
             start = a * outer_step + b * inner_step
             row = bits[start : start + classes]
-            top = cast(-limit)
             if classes < NARROW_ROW and bits.itemsize < 8:
                 # Too short for vectors. Key and index share one word, so there is no branch to mispredict.
-                best = np.int64(top) << 8
+                best = np.int64(-limit) << 8
                 for c in range(classes):
                     best = max(best, (np.int64(_key(row[c], limit, cast)) << 8) | (255 - c))
                 labels[a * inner + b] = _label(best >> 8, 255 - (best & 255), limit)
                 continue
+            # Three extremes of the raw bits cost less than a key for each score. They are the largest positive score,
+            # the negative one nearest zero, and the one farthest from it, which could be a NaN.
+            highest, lowest, flipped = row[0], row[0], sign
             for c in range(classes):
-                top = max(top, _key(row[c], limit, cast))
+                highest, lowest, flipped = max(highest, row[c]), min(lowest, row[c]), max(flipped, cast(row[c] ^ sign))
+            top = max(_key(highest, limit, cast), _key(lowest, limit, cast), _key(cast(flipped ^ sign), limit, cast))
             # The row is in the L1 cache now. A zero maximum matches either sign; any other has one bit pattern.
-            care = cast(np.iinfo(cast).max) if top == 0 else cast(-1)
-            wanted = top if top >= 0 else cast(-top | np.iinfo(cast).min)
-            first = np.int32(classes)
-            for c in range(classes):
-                first = min(first, np.int32(c) if cast(row[c] & care) == wanted else np.int32(classes))
-            labels[a * inner + b] = _label(top, first, limit)
+            care = cast(~sign) if top == 0 else cast(-1)
+            wanted = top if top >= 0 else cast(-top | sign)
+            passed = 0
+            while passed + ROW_BLOCK < classes:
+                block, found = row[passed:], False
+                for c in range(ROW_BLOCK):
+                    found |= cast(block[c] & care) == wanted
+                for c in range(0, ROW_BLOCK, 16):
+                    _prefetch(bits, start + classes + passed + c)
+                if found:
+                    break
+                passed += ROW_BLOCK
+            passed = max(0, min(passed, classes - ROW_BLOCK))
+            block, first = row[passed:], np.int32(classes)
+            for c in range(min(ROW_BLOCK, classes)):
+                first = min(first, np.int32(c) if cast(block[c] & care) == wanted else np.int32(classes))
+            labels[a * inner + b] = _label(top, passed + first, limit)
 
 
 @_compiled
