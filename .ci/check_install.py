@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+GIT_URL = f"git+{ROOT.as_uri()}".replace("://", "://localhost")  # pip 23 refuses `name @ URL` without a host
 EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[0]
 CHECK = """
 import importlib.resources, sys, torch_confmat
@@ -36,7 +37,7 @@ with tempfile.TemporaryDirectory() as folder:
     python = Path(folder) / "venv" / "bin" / "python"
     run(python, "-m", "pip", "install", sys.argv[1])
     for extras in ("", "[fast,plot,pandas,lightning]"):
-        for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+        for source in (wheel.as_uri(), GIT_URL):
             run(python, "-m", "pip", "install", sys.argv[1], f"torch_confmat{extras} @ {source}")
             run(python, "-c", EXAMPLE + CHECK.format(extras=bool(extras)))
             run(python, "-m", "pip", "uninstall", "--yes", "torch_confmat")
