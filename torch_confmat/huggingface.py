@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from torch_confmat._counting.inputs import to_tensor
-from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.base import BaseConfusionMetrics, check_metric
 from torch_confmat._result.matrix import ConfusionMatrix
 
 __all__ = ["compute_metrics"]
@@ -29,8 +29,7 @@ def compute_metrics(metric: BaseConfusionMetrics) -> "_ComputeMetrics":
 
 class _ComputeMetrics:
     def __init__(self, metric: BaseConfusionMetrics) -> None:
-        if not isinstance(metric, BaseConfusionMetrics):
-            raise TypeError(f"metric must be a torch_confmat metric, such as ConfusionMetrics(3), not {metric!r}.")
+        check_metric(metric)
         if metric._rules.weighted or metric._keep_mistakes:
             raise ValueError(
                 "The Trainer passes on no weights or ids. Construct the metric without weighted and keep_mistakes."

@@ -15,7 +15,7 @@ from torch_confmat._adapters import loggers, padding
 from torch_confmat._adapters.run_report import RunReport
 from torch_confmat._counting.inputs import to_tensor
 from torch_confmat._extras import missing, require
-from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors, check_class_keys
+from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors, check_class_keys, check_metric
 from torch_confmat._result.matrix import NO_DATA, ConfusionMatrix
 
 __all__ = ["ConfusionMatrixCallback"]
@@ -91,8 +91,7 @@ class ConfusionMatrixCallback(_Callback):
         verbose: bool = True,
         report_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not isinstance(metric, BaseConfusionMetrics):
-            raise TypeError(f"metric must be a torch_confmat metric, such as ConfusionMetrics(3), not {metric!r}.")
+        check_metric(metric)
         if not re.fullmatch(r"[\w-]*", name, re.ASCII):
             raise ValueError(f"name goes into log keys, so it may hold only letters, digits, _ and -, but is {name!r}.")
         if per_class:

@@ -220,6 +220,11 @@ def as_tensors(scores: dict[str, float], device: torch.device) -> dict[str, Tens
     return dict(zip(scores, inputs.send(values, device).unbind(), strict=True))
 
 
+def check_metric(metric: object) -> None:
+    if not isinstance(metric, BaseConfusionMetrics):
+        raise TypeError(f"metric must be a torch_confmat metric, such as ConfusionMetrics(3), not {metric!r}.")
+
+
 def check_class_keys(layout: Layout) -> None:
     if layout.size > MAX_CLASS_KEYS:
         raise ValueError(

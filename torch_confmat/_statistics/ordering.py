@@ -13,7 +13,7 @@ def most_confused(record: Record, limit: int) -> np.ndarray:
     counts = record.counts
     chosen: dict[int, None] = {}
     if not record.multilabel:
-        top = largest(counts.values * ~counts.right, limit * limit if limit < 100 else 10 * limit)
+        top = record.largest_errors(limit * limit if limit < 100 else 10 * limit)
         for pair in zip(counts.actual[top].tolist(), counts.predicted[top].tolist(), strict=True):
             if len(chosen) + sum(index not in chosen for index in pair) > limit:
                 break
@@ -23,7 +23,14 @@ def most_confused(record: Record, limit: int) -> np.ndarray:
     return np.sort(np.array(list(chosen)[:limit] or range(limit)))
 
 
-def confused_together(block: np.ndarray, support: np.ndarray) -> np.ndarray:
+def telling_order(record: Record, classes: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """An order for `classes`, whose counts are `block`: confused classes together, or labels from the lowest F1 up."""
+    if record.multilabel:
+        return np.argsort(record.scorer.score("f1", None)[classes], kind="stable")
+    return _confused_together(block, record.scorer.classes.support[classes])
+
+
+def _confused_together(block: np.ndarray, support: np.ndarray) -> np.ndarray:
     """An order of a square block's classes, by single linkage on the rate of confusion.
 
     Chains join from the strongest pair down, each turned so that the pair's two classes end up as near as they can.

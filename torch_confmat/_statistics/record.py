@@ -74,9 +74,12 @@ class Record:
         """For each occupied cell, the total of its row."""
         return self.counts.sums.support.ravel()[self.counts.index // self.layout.side]
 
+    def largest_errors(self, k: int) -> np.ndarray:
+        """Where the k largest confusions are among the occupied cells."""
+        return largest(self.counts.values * ~self.counts.right, k)
+
     def confusions(self, k: int) -> list[Confusion]:
-        counts = self.counts
-        top = largest(counts.values * ~counts.right, k)
+        counts, top = self.counts, self.largest_errors(k)
         return [
             Confusion(*self.cell_names(cell), value, value / row)
             for cell, value, row in zip(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._extras import missing
-from torch_confmat._statistics.ordering import confused_together, most_confused
+from torch_confmat._statistics.ordering import most_confused, telling_order
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scores import divide
 from torch_confmat._views.text import amount, describe, printable, width
@@ -36,12 +36,17 @@ _FALLBACK_FONTS = (
 
 
 def draw(record: Record, ax: Axes | None) -> tuple[Figure, Axes]:
+    classes = _classes(record)
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.figure(figsize=_size(record), layout="constrained").add_subplot()
+        ax = pyplot.figure(figsize=_size(record, classes), layout="constrained").add_subplot()
+    _fill(record, classes, ax)
+    return ax.figure.figure, ax  # the root, even from a subfigure
+
+
+def _fill(record: Record, classes: np.ndarray, ax: Axes) -> None:
     many = record.layout.size > MAX_CLASSES_IN_FULL
-    classes = _classes(record)
     _heat_map(record, classes, ax)
     title = f"{describe(record)}, accuracy {float(record.scorer.score('accuracy', None)):.1%}"
     if many:
@@ -51,13 +56,13 @@ def draw(record: Record, ax: Axes | None) -> tuple[Figure, Axes]:
             ax.set_subplotspec(halves[0])
             _pairs(record, ax.figure.add_subplot(halves[1]))
     ax.set_title(title if record.total else "Nothing has been counted", fontsize=11)
-    return ax.figure.figure, ax  # the root, even from a subfigure
 
 
 def pixels(record: Record) -> np.ndarray:
     """The figure as RGB. Pyplot never hears of it, so there is nothing to close."""
-    figure = Figure(figsize=_size(record), dpi=100, layout="constrained")
-    draw(record, figure.add_subplot())
+    classes = _classes(record)
+    figure = Figure(figsize=_size(record, classes), dpi=100, layout="constrained")
+    _fill(record, classes, figure.add_subplot())
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
@@ -67,14 +72,11 @@ def _classes(record: Record) -> np.ndarray:
     if record.layout.size <= MAX_CLASSES_IN_FULL:
         return np.arange(record.layout.size)
     classes = most_confused(record, _SHOWN_OF_MANY)
-    if record.multilabel:
-        return classes[np.argsort(record.scorer.score("f1", None)[classes], kind="stable")]
-    return classes[confused_together(record.block(classes), record.scorer.classes.support[classes])]
+    return classes[telling_order(record, classes, record.block(classes))]
 
 
-def _size(record: Record) -> tuple[float, float]:
+def _size(record: Record, shown: np.ndarray) -> tuple[float, float]:
     many = record.layout.size > MAX_CLASSES_IN_FULL
-    shown = most_confused(record, _SHOWN_OF_MANY if many else MAX_CLASSES_IN_FULL)
     names = 0.075 * min(_NAME_COLUMNS, max(width(record.name(index)) for index in shown.tolist()))
     side = max(3.6, _CELL_INCHES * len(shown))
     across, down = (4.4, side) if record.multilabel else (side, side + 0.75 * names)

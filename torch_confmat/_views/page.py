@@ -10,7 +10,7 @@ import numpy as np
 
 from torch_confmat._extras import require
 from torch_confmat._statistics.intervals import intervals, refusal
-from torch_confmat._statistics.ordering import confused_together, most_confused
+from torch_confmat._statistics.ordering import most_confused, telling_order
 from torch_confmat._statistics.record import Record, largest
 from torch_confmat._statistics.scores import HEADLINE
 from torch_confmat._views.text import describe
@@ -28,10 +28,6 @@ def frame(record: Record) -> Frame:
     counts, scorer = record.counts, record.scorer
     classes = most_confused(record, MAX_CLASSES)
     block = record.block(classes)
-    if record.multilabel:
-        together = np.argsort(scorer.score("f1", None)[classes], kind="stable")
-    else:
-        together = confused_together(block, scorer.classes.support[classes])
     notes = record.notes()
     if len(classes) < record.layout.size:
         notes.append(f"The heat map and the table hold the {len(classes):,} most confused of the classes.")
@@ -49,7 +45,7 @@ def frame(record: Record) -> Frame:
             return [place.get(cell // 4), cell % 4]
         return [place.get(index) for index in divmod(cell, record.layout.size)]
 
-    top = counts.index[largest(counts.values * ~counts.right, _CONFUSIONS)].tolist()
+    top = counts.index[record.largest_errors(_CONFUSIONS)].tolist()
     columns = ("precision", "recall", "f1", "iou")
     return {
         "series": "",
@@ -59,7 +55,7 @@ def frame(record: Record) -> Frame:
         "intervals": bounds,
         "notes": notes + why_not,
         "names": [record.name(index) for index in classes.tolist()],
-        "together": together.tolist(),
+        "together": telling_order(record, classes, block).tolist(),
         "gaps": np.diff(cells, prepend=0).tolist(),  # shorter than the indices themselves
         "counts": _compact(block.ravel()[cells]),
         "rowTotals": _compact(counts.sums.support[classes]),
