@@ -11,7 +11,7 @@ import torch
 from sklearn.metrics import confusion_matrix
 
 from torch_confmat import ConfusionMatrix, ConfusionMetrics
-from torch_confmat._counting import backends, bincount
+from torch_confmat._counting import devices
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -19,7 +19,7 @@ DATA_FILES = ["cifar10", "cifar100", "20news", "imagenet", "hpc_cv"]
 ODD_NAMES = ["$5_$10", "<b>x</b>", "=1+1", "a/b", "گربه", "long name " * 7 + "ends here!"]
 PETS = [[6, 2, 0], [1, 6, 0], [1, 1, 8]], ["dog", "cat", "snake"]
 
-# "reference" is the plain-torch code that accelerators run, here on the CPU without its NumPy shortcut.
+# "reference" is the queued, plain-torch way that accelerators take, here on the CPU.
 BACKENDS = [
     "bincount",
     "numba",
@@ -42,7 +42,7 @@ class Maker:
                 pytest.skip("Triton's interpreter is off on a machine with a GPU")
         if self.backend == "reference":
             self.backend = "bincount"
-            monkeypatch.setattr(backends, "choose", lambda *_: backends.Backend(bincount, None))
+            monkeypatch.setattr(devices, "is_host", lambda device: False)
 
     def __call__(self, *args, kind=ConfusionMetrics, **settings):
         return kind(*args, backend=self.backend, **settings).to(self.device)

@@ -1,8 +1,26 @@
 """An exact, fast confusion matrix for PyTorch that shows what to fix."""
 
 from torch_confmat._adapters.padding import real_rows
+from torch_confmat._metrics.entities import EntityConfusionMetrics
+from torch_confmat._metrics.evaluate import evaluate
 from torch_confmat._metrics.multiclass import ConfusionMetrics
 from torch_confmat._metrics.thresholded import BinaryConfusionMetrics, MultilabelConfusionMetrics
-from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._result.groups import Groups
+from torch_confmat._result.matrix import Comparison, ConfusionMatrix, Mistake
+from torch_confmat._statistics.paired import PairedTest
+from torch_confmat._statistics.record import Confusion
 
-__all__ = ["BinaryConfusionMetrics", "ConfusionMatrix", "ConfusionMetrics", "MultilabelConfusionMetrics", "real_rows"]
+__all__ = [
+    "BinaryConfusionMetrics",
+    "Comparison",
+    "Confusion",
+    "ConfusionMatrix",
+    "ConfusionMetrics",
+    "EntityConfusionMetrics",
+    "Groups",
+    "Mistake",
+    "MultilabelConfusionMetrics",
+    "PairedTest",
+    "evaluate",
+    "real_rows",
+]

@@ -2,21 +2,26 @@
 
 import contextlib
 import importlib
-import math
+import io
 import os
-import re
+import sys
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torch_confmat._adapters import loggers, padding
-from torch_confmat._adapters.run_report import RunReport
-from torch_confmat._counting.inputs import to_tensor
-from torch_confmat._extras import missing, require
-from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors, check_class_keys, check_metric
-from torch_confmat._result.matrix import NO_DATA, ConfusionMatrix
+from torch_confmat._adapters import lightning_internals as internals
+from torch_confmat._adapters.logbook import Judge, Keys, Logbook, asked_scores, judge_by
+from torch_confmat._adapters.reporting import Reporter, Show, side_job
+from torch_confmat._adapters.resuming import Origin
+from torch_confmat._adapters.streams import STEPS, Streams, plan_of
+from torch_confmat._extras import missing
+from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors, check_metric
+from torch_confmat._metrics.interrupts import in_signal_handler
+from torch_confmat._metrics.settings import check_class_keys
+from torch_confmat._metrics.thresholded import able_to_tune
+from torch_confmat._result.evaluations import Evaluation
+from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._result.questions import NO_DATA
 
 __all__ = ["ConfusionMatrixCallback"]
 
@@ -37,46 +42,35 @@ if TYPE_CHECKING:
 else:
     _Callback = type("_Callback", _callback_classes(), {"__module__": __name__})
 
-_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
-_CHECKPOINT_VERSION = 1
-
-
-@dataclass
-class _Stream:
-    """One dataloader of one stage."""
-
-    metric: BaseConfusionMetrics
-    suffix: str
-    plan: padding.Plan = padding.Plan()  # noqa: RUF009 (immutable)
-    batches: int = 0  # since the loader last started
-    fed: bool = False
+_CHECKPOINT_VERSION = 1  # every key but "train" is optional
 
 
 class ConfusionMatrixCallback(_Callback):
     """Counts what each step returns, and logs the scores at the end of every epoch.
 
-    A step returns a dict with `preds` and `target`, and optionally `mask`, `weight` and `ids`. Under DDP the
+    A step returns a dict with `preds` and `target`, and optionally `mask`, `weight`, `ids` and `groups`. Under DDP the
     sampler's padding is left out, so the counts are those of one process.
 
     >>> from torch_confmat import ConfusionMetrics
-    >>> callback = ConfusionMatrixCallback(ConfusionMetrics(class_names=["dog", "cat"]), per_class=True)
-    >>> callback.results
-    {}
+    >>> metric = ConfusionMetrics(10, scores={"acc": "accuracy"})
+    >>> ConfusionMatrixCallback(metric, key="{stage}/{score}", best="acc").history
+    []
 
     Args:
         metric: A template. Each stage and dataloader gets an empty copy, and this one is left as it is.
         extract: Called as `extract(outputs, batch)` in place of reading the step's dict. It returns such a dict, a
             `(preds, target)` pair, or None for a training batch that is not to be counted.
+        key: The pattern of every key.
+        stages: Which of "train", "val" and "test" to count.
+        best: One of the metric's scores. Its best value so far on validation is logged too, as `val_<score>_best`.
+        tune_threshold: A score to choose the threshold by on validation. It is logged, and applied in `test`.
         per_class: Also log each class's scores, as `val_f1/<class>`.
         name: Sets apart several callbacks: keys become `val_<name>_f1`.
         prog_bar: Show the overall scores in the progress bar.
         figures: Log a figure each epoch to TensorBoard, Weights & Biases and MLflow.
         verbose: Print the table after `validate` and `test`.
-        report_dir: Keep `report.html` in this folder, with score curves and a slider over the epochs.
-
-    Attributes:
-        results: The last `ConfusionMatrix` under "train", "val" and "test", on every rank. With several dataloaders
-            the keys have Lightning's suffix, as in "val/dataloader_idx_0".
+        report_dir: Keep each evaluation's result in this folder, and `report.html` for the whole run.
+        show: Gives a picture or a text for a sample's id, for the report. It may be a mapping with one for each stage.
     """
 
     def __init__(
@@ -84,82 +78,123 @@ class ConfusionMatrixCallback(_Callback):
         metric: BaseConfusionMetrics,
         extract: Callable[[Any, Any], Any] | None = None,
         *,
+        key: str = "{stage}_{score}",
+        stages: str | Sequence[str] = ("train", "val", "test"),
+        best: str | None = None,
+        tune_threshold: str | None = None,
         per_class: bool = False,
         name: str = "",
         prog_bar: bool = True,
         figures: bool = True,
         verbose: bool = True,
         report_dir: str | os.PathLike[str] | None = None,
+        show: Show | None = None,
     ) -> None:
         check_metric(metric)
-        if not re.fullmatch(r"[\w-]*", name, re.ASCII):
-            raise ValueError(f"name goes into log keys, so it may hold only letters, digits, _ and -, but is {name!r}.")
+        stages = [stages] if isinstance(stages, str) else list(stages)
+        if not stages or not set(stages) <= set(STEPS):
+            raise ValueError(f"stages must be some of 'train', 'val' and 'test', but is {stages}.")
+        if (best or tune_threshold) and "val" not in stages:
+            raise ValueError("best and tune_threshold go by validation. Add 'val' to stages.")
         if per_class:
-            check_class_keys(metric._rules.layout)
-        self.results: dict[str, ConfusionMatrix] = {}
-        self._template, self._extract = metric, extract
-        self._per_class, self._prog_bar, self._figures, self._verbose = per_class, prog_bar, figures, verbose
-        self._prefix = f"{name}_" if name else ""
-        self._report = None
-        if report_dir is not None:
-            require("jinja2", "report")
-            self._report = RunReport(Path(report_dir) / f"{self._prefix}report.html")
-        self._streams: dict[str, list[_Stream]] = {}
+            check_class_keys(metric.num_classes)
+        templates = dict.fromkeys(stages, metric)
+        if tune_threshold is not None:
+            tune_threshold = asked_scores(metric).get(tune_threshold, tune_threshold)
+            templates["val"] = able_to_tune(metric, tune_threshold)
+        self._template, self._prog_bar, self._verbose = metric, prog_bar, verbose
+        self._keys = Keys(key, name, stages)
+        self._streams = Streams(templates, extract)
+        self._logbook = Logbook(per_class, None if best is None else judge_by(metric, best), tune_threshold)
+        self._reporter = Reporter(figures, report_dir, self._keys.prefix, show)
+        self._origin = Origin()
+        self._logged: dict[str, set[str]] = {}  # the keys, by stage
         self._restored: dict[str, Any] | None = None
-        self._failed = self._start_lost = False
-        self._warned: set[str] = set()
+        self._failed = self._in_step = False
+        self._skipped = 0  # how far the training loader is behind `batch_idx`
+
+    @property
+    def results(self) -> dict[str, ConfusionMatrix]:
+        """The last result under "train", "val" and "test", and with `best` that epoch's under "val_best".
+
+        With several dataloaders the keys have Lightning's suffix, as in "val/dataloader_idx_0".
+        """
+        return self._logbook.results
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """Each evaluation's stage, epoch, step and scores, ready for `pandas.DataFrame`."""
+        return self._logbook.history
 
     @property
     def state_key(self) -> str:
-        return f"ConfusionMatrixCallback[{self._prefix[:-1]}]"
+        return f"ConfusionMatrixCallback[{self._keys.prefix[:-1]}]"
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._failed = False
+        self._failed, self._in_step, self._restored, self._logged = False, False, None, {}
         if sum(getattr(callback, "state_key", None) == self.state_key for callback in trainer.callbacks) > 1:
             raise ValueError("Two ConfusionMatrixCallbacks would log the same keys. Give each its own name=.")
-        if self._figures and loggers.image_writers(trainer.loggers):
-            require("matplotlib", "plot")
-        if self._report is not None and stage != "fit" and trainer.is_global_zero:
-            self._report.resume(math.inf)  # a later test adds to the run's page
+        self._reporter.prepare(trainer.loggers)
+        # Class names reach our table, and through the keys Lightning's own.
+        if isinstance(sys.stdout, io.TextIOWrapper) and not "".join(self._template.class_names or ()).isascii():
+            sys.stdout.reconfigure(errors="backslashreplace")
 
-    # Training. Lightning skips on_train_epoch_start in some resumed epochs, so an epoch starts at its batch 0.
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Prints once the progress bar has closed."""
+        for each in self._logged:
+            self._keys_taken(trainer, each)
+        finished = {"validate": "val", "test": "test"}.get(stage, "")
+        for stream in self._streams[finished] if self._verbose and trainer.is_global_zero else []:
+            if (key := finished + stream.suffix) in self.results:
+                with side_job("print the table"):
+                    print(f"\n{self._keys.prefix}{key}\n{self.results[key]}\n")
+
+    # Training
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        [stream] = self._open("train", 1, pl_module)
-        restored, self._restored, stream.batches = self._restored, None, 0
-        if self._report is not None and trainer.is_global_zero and (restored or self._report.has_epochs):
-            self._report.resume(trainer.global_step)
-        if restored is not None:
-            stream.metric.reset()
-            stream.fed = False
-            # Counts from a metric with other settings are no reason to stop. If they are missed, a warning follows.
-            with contextlib.suppress(ValueError):
-                stream.metric._restore(restored["train"] or {})
-                stream.fed = True
+        restored, self._restored = self._restored, None
+        if restored is not None or trainer.global_step != self._origin.step:
+            self._logbook.restore(restored or {})
+        lineage = self._origin.start_training(trainer.global_step)
+        if trainer.is_global_zero and not trainer.fast_dev_run:
+            self._reporter.start(lineage)
+        for stream in self._streams.open("train", 1, pl_module.device):
+            stream.plan = None
+            if restored is not None:
+                stream.clear()
+                # Counts from a metric with other settings are no reason to stop. If they are missed, a warning follows.
+                with contextlib.suppress(RuntimeError):
+                    stream.metric.load_state_dict(restored.get("train") or {})
+                    stream.fed = bool(restored.get("train"))
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        [stream] = self._streams["train"]
-        if batch_idx == 0:
-            stream.metric.reset()
-            stream.batches, stream.fed = 0, False
-        if stream.batches == 0:
-            loaders = trainer.fit_loop._combined_loader.flattened
-            stream.plan = self._plan(loaders)._replace(drops_tail=False)  # in training that is done on purpose
-            # A resumed loader starts over, whatever batch_idx says, unless it saved its own state.
-            stream.batches = batch_idx if hasattr(loaders[0], "load_state_dict") else 0
-            self._start_lost = batch_idx > 0 and not stream.fed
+        self._in_step = True
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        [stream] = self._streams["train"]
-        self._feed("train", stream, outputs, batch)
-        if stream.fed and self._start_lost:
-            self._warn(
-                "Training resumed mid-epoch without its counts, so this epoch's train scores cover only the rest."
-            )
+        """An epoch starts here, because Lightning skips the other hooks in some resumed epochs and for a None batch."""
+        self._origin.move_to(trainer.current_epoch, trainer.global_step)
+        for stream in self._streams["train"]:
+            first, lost = internals.steps_begun(trainer) == 1, False
+            if first:
+                stream.clear()
+            if stream.plan is None:
+                loaders = internals.training_loaders(trainer)
+                stream.plan = plan_of(loaders)._replace(drops_tail=False)  # in training that is done on purpose
+                # A resumed loader starts over, whatever batch_idx says, unless it saved its own state.
+                self._skipped = 0 if first or hasattr(loaders[0], "load_state_dict") else batch_idx
+                lost = not (first or stream.fed)
+            self._streams.feed("train", stream, batch_idx - self._skipped, outputs, batch)
+            if lost and stream.fed:
+                self._streams.warn(
+                    "Training resumed mid-epoch without its counts, so this epoch's train scores cover only the rest."
+                )
+        self._in_step = False
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.strategy.reduce_boolean_decision(self._streams["train"][0].fed, all=False):
-            self._close("train", trainer, pl_module)
+        self._in_step = False
+        for stream in self._streams["train"]:
+            if trainer.strategy.reduce_boolean_decision(stream.fed, all=False):
+                self._close("train", trainer)
 
     # Validation and testing
 
@@ -168,142 +203,95 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._start_evaluation("test", trainer, pl_module)
+        if self._logbook.tune_threshold is None:
+            return
+        for stream in self._streams["test"]:
+            tuned = self._logbook.threshold
+            stream.metric.threshold = self._template.threshold if tuned is None else tuned
+            if tuned is None:
+                self._streams.warn(
+                    "No threshold has been tuned for these weights, so the test is at the metric's own. Run validate "
+                    "first, or pass a ckpt_path that holds the callback's state."
+                )
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self._feed("val", self._streams["val"][dataloader_idx], outputs, batch)
+        if streams := self._streams["val"]:
+            self._streams.feed("val", streams[dataloader_idx], batch_idx, outputs, batch)
 
     def on_test_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self._feed("test", self._streams["test"][dataloader_idx], outputs, batch)
+        if streams := self._streams["test"]:
+            self._streams.feed("test", streams[dataloader_idx], batch_idx, outputs, batch)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
-            self._close("val", trainer, pl_module)
+            self._close("val", trainer)
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._close("test", trainer, pl_module)
-
-    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        """Prints once the progress bar has closed."""
-        finished = {"validate": "val", "test": "test"}.get(stage)
-        if finished and self._verbose and trainer.is_global_zero:
-            for stream in self._streams.get(finished, []):
-                if (key := finished + stream.suffix) in self.results:
-                    print(f"\n{self._prefix}{key}\n{self.results[key]}\n")
+        self._close("test", trainer)
 
     def _start_evaluation(self, stage: str, trainer: Any, pl_module: Any) -> None:
-        loop = trainer._active_loop
-        loaders = loop._combined_loader.flattened
-        groups = [[loader] for loader in loaders] if loop._combined_loader._mode == "sequential" else [loaders]
-        for stream, group in zip(self._open(stage, len(groups), pl_module), groups, strict=True):
-            stream.metric.reset()
-            stream.plan, stream.batches = self._plan(group), 0
-        if loop.restarting and loop.batch_progress.current.ready and not trainer.sanity_checking:
-            self._warn("Lightning resumed in the middle of validation, so this epoch's scores cover only some batches.")
+        loaders = internals.evaluation_loaders(trainer)
+        for stream, own in zip(self._streams.open(stage, len(loaders), pl_module.device), loaders, strict=False):
+            stream.clear()
+            stream.plan = plan_of(own)
+            if internals.resumes_mid_evaluation(trainer):
+                self._streams.warn(
+                    "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
+                )
+        if trainer.state.fn != "fit" and trainer.ckpt_path and self._restored is None:
+            # Lightning tells no callback of a checkpoint that holds only weights.
+            self._logbook.threshold = None
+            self._origin.restore({}, None, 0)
+            with side_job("read the checkpoint's epoch"):
+                self._restore(trainer, trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
 
-    # Shared by all stages
+    # Logging
 
-    def _open(self, stage: str, count: int, pl_module: Any) -> list[_Stream]:
-        if len(self._streams.get(stage, ())) != count:
-            suffixes = [f"/dataloader_idx_{index}" for index in range(count)] if count > 1 else [""]
-            self._streams[stage] = [_Stream(self._template.clone(), suffix) for suffix in suffixes]  # type: ignore[arg-type]
-        for stream in self._streams[stage]:
-            stream.metric.to(pl_module.device)
-        return self._streams[stage]
-
-    def _plan(self, loaders: list[Any]) -> padding.Plan:
-        if len(loaders) == 1:
-            return padding.plan(loaders[0])
-        several = padding.inexact("each batch combines several dataloaders")
-        return padding.Plan(doubt=several if padding.world_size() > 1 else None)
-
-    def _feed(self, stage: str, stream: _Stream, outputs: Any, batch: Any) -> None:
-        position, plan = stream.batches, stream.plan
-        stream.batches += 1
-        given = outputs if self._extract is None else self._extract(outputs, batch)
-        if self._extract is not None and isinstance(given, tuple | list) and len(given) == 2:
-            given = dict(zip(("preds", "target"), given, strict=True))
-        found = [key for key in ("preds", "target") if isinstance(given, Mapping) and key in given]
-        if len(found) < 2:
-            if stage == "train" and not found:
-                return
-            source = _STEPS[stage] if self._extract is None else "extract"
-            what = f"the keys {list(given)}" if isinstance(given, Mapping) else type(given).__name__
-            raise ValueError(
-                f'ConfusionMatrixCallback needs "preds" and "target", but {source} returned {what}. End '
-                f'{_STEPS[stage]} with `return {{"preds": logits, "target": y}}`, or give the callback '
-                "`extract=lambda outputs, batch: (preds, target)`."
-            )
-        metric, target, mask = stream.metric, given["target"], given.get("mask")
-        if plan.doubt or plan.drops_tail:
-            self._warn(plan.doubt or padding.DROPS_TAIL)
-        if plan.padded_anywhere and plan.holds_last_sample(position):
-            mask = self._without_padding(plan, position, target, mask)
-        # A step may serve other callbacks too, so what this metric has no use for is not an error.
-        ids = given.get("ids") if metric._keep_mistakes else None
-        metric.update(given["preds"], target, mask=mask, weight=given.get("weight"), ids=ids)
-        stream.fed = True
-
-    def _without_padding(self, plan: padding.Plan, position: int, target: Any, mask: Any) -> Any:
-        real = plan.mask(position)
-        rows = (*to_tensor("target", target).shape, 1)[0]
-        if rows != len(real):
-            self._warn(padding.inexact("the step's rows are flattened or filtered, and no longer one for each sample"))
-            return mask
-        if mask is None:
-            return real
-        mask = to_tensor("mask", mask)
-        if mask.ndim == 0:
-            mask = mask.expand(rows)
-        if len(mask) != rows:
-            return mask  # for update to refuse
-        return mask.masked_fill(~real.to(mask.device, non_blocking=True).reshape(-1, *[1] * (mask.ndim - 1)), False)
-
-    def _close(self, stage: str, trainer: Any, pl_module: Any) -> None:
-        for key in [key for key in self.results if key.partition("/")[0] == stage]:
-            del self.results[key]
-        for stream in self._streams[stage]:
-            result = self.results[stage + stream.suffix] = stream.metric.result()
+    def _close(self, stage: str, trainer: Any) -> None:
+        book, origin, fitting = self._logbook, self._origin, trainer.state.fn == "fit"
+        if fitting:
+            origin.move_to(trainer.current_epoch, trainer.global_step)
+        book.forget_results(stage)
+        values, on_bar = {}, set()
+        for index, stream in enumerate(self._streams[stage]):
+            result, series = stream.metric.result(), stage + stream.suffix
             if result.total == 0:
-                warnings.warn(f"{stage}{stream.suffix}: {NO_DATA}", stacklevel=2)
-            self._log_scores(stage, stream, result, trainer, pl_module)
-            if not trainer.is_global_zero or trainer.fast_dev_run:
-                continue
-            if self._figures and (writers := loggers.image_writers(trainer.loggers)):
-                from torch_confmat._views.figure import pixels
+                warnings.warn(f"{series}: {NO_DATA}", stacklevel=2)
+            scores = book.enter(series, origin.epoch, origin.step, fitting, result)
+            overall = scores | (book.best_so_far(stream.suffix, scores, fitting) if stage == "val" else {})
+            more = book.tune(result, trainer.loggers) if stage == "val" and index == 0 else {}
+            more |= book.of_each_class(result, stream.suffix, trainer.loggers)
+            named = {self._keys(stage, key, stream.suffix): value for key, value in (more | overall).items()}
+            values |= as_tensors(named, stream.metric.device)
+            on_bar |= {self._keys(stage, key, stream.suffix) for key in overall if self._prog_bar}
+            if trainer.is_global_zero and not trainer.fast_dev_run:
+                key = self._keys(stage, "confusion_matrix", stream.suffix)
+                self._reporter.draw(result, trainer.loggers, key, internals.logging_step(trainer, stage))
+                judge = self._judge(trainer) if stage == "val" and self._reporter.folder else None
+                evaluation = Evaluation(series, origin.epoch, origin.step, origin.stretch, fitting, dict(scores), judge)
+                self._reporter.add(evaluation, result)
+        self._logged[stage] = set(values)
+        taken = self._keys_taken(trainer, stage)
+        internals.log(trainer, self.state_key, {key: values[key] for key in values if key not in taken}, on_bar)
 
-                image = pixels(result._record)
-                for logger, write in writers:
-                    write(logger, f"{stage}_{self._prefix}confusion_matrix{stream.suffix}", image, trainer.global_step)
-            if self._report is not None:
-                self._report.add(stage + stream.suffix, trainer.current_epoch, trainer.global_step, result._record)
-                self._report.write()
-
-    def _log_scores(self, stage: str, stream: _Stream, result: ConfusionMatrix, trainer: Any, pl_module: Any) -> None:
-        metric, scorer = stream.metric, result._record.scorer
-        scores = overall = metric._named_scores(scorer, metric._average or "macro", None)
-        if self._per_class or metric._average is None:
-            scores = (
-                metric._named_scores(scorer, None, loggers.class_keys(result.class_names, trainer.loggers)) | overall
+    def _keys_taken(self, trainer: Any, stage: str) -> set[str]:
+        taken = self._logged[stage] & internals.keys_of_others(trainer, self.state_key, stage)
+        if taken:
+            self._streams.warn(
+                f"The module or another callback also logs {', '.join(sorted(taken)[:5])}, and its value stands. To log "
+                "both, give ConfusionMatrixCallback a name= or another key=."
             )
-        for key, value in as_tensors(scores, metric.device).items():
-            # Every rank holds the same value. Without sync_dist Lightning warns, and unlike a mean, max cannot round.
-            pl_module.log(
-                f"{stage}_{self._prefix}{key}{stream.suffix}",
-                value,
-                prog_bar=self._prog_bar and key in overall,
-                sync_dist=True,
-                reduce_fx="max",
-                add_dataloader_idx=False,
-            )
+        return taken
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=2)
+    def _judge(self, trainer: Any) -> Judge:
+        """For the report's best epoch: `best`, or else the score that picks the checkpoint, or else the first."""
+        monitor = getattr(trainer.checkpoint_callback, "monitor", None)
+        monitored = (key for key in asked_scores(self._template) if self._keys("val", key) == monitor)
+        return self._logbook.best or judge_by(self._template, next(monitored, None))
 
     # Checkpoints
 
@@ -311,16 +299,26 @@ class ConfusionMatrixCallback(_Callback):
         self._failed = True
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Saves the training counts of all ranks together. Lightning calls this on every rank."""
+        """Saves the training counts of all ranks together. Lightning calls this on every rank, unless it is in haste."""
+        if "callbacks" not in checkpoint:
+            return
         counts = None
-        # After a failure the other ranks may never get here, so nothing may wait for them.
-        if "train" in self._streams and not (self._failed and trainer.world_size > 1):
-            [stream] = self._streams["train"]
+        # After a failure or a signal the other ranks may never get here, so nothing may wait for them.
+        alone = trainer.world_size > 1 and (self._failed or self._in_step or in_signal_handler())
+        for stream in [] if alone else self._streams["train"]:
             if trainer.strategy.reduce_boolean_decision(stream.fed, all=False):
                 with stream.metric.sync_context(should_sync=stream.metric.sync_on_compute):
                     counts = stream.metric.metric_state
-        if "callbacks" in checkpoint:
-            checkpoint["callbacks"][self.state_key] = {"version": _CHECKPOINT_VERSION, "train": counts}
+        state = {"version": _CHECKPOINT_VERSION, "train": counts}
+        checkpoint["callbacks"][self.state_key] = state | self._logbook.state() | self._origin.state()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restored = state_dict
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._restore(trainer, checkpoint)
+
+    def _restore(self, trainer: Any, checkpoint: dict[str, Any]) -> None:
+        """A fit takes up the rest when training starts. A test takes the history only if it has none."""
+        state = self._restored = checkpoint.get("callbacks", {}).get(self.state_key, {})
+        self._origin.restore(state, checkpoint.get("epoch"), checkpoint.get("global_step", 0))
+        if not self.history:
+            self._logbook.restore(state)
+        self._logbook.threshold = state.get("threshold")

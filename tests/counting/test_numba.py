@@ -12,7 +12,7 @@ metric = torch_confmat.ConfusionMetrics(3)
 assert "numba" not in sys.modules
 metric.update([0, 1], [0, 2])
 assert metric.result().counts.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
-from torch_confmat._counting.numba_loops import count_labels
+from torch_confmat._counting.backends.numba_kernels import count_labels
 print(torch_confmat.__file__, "compiled", len(count_labels.stats.cache_misses), "of", len(count_labels.signatures))
 """
 
@@ -27,7 +27,7 @@ def test_an_install_with_nowhere_to_write_still_counts(tmp_path):
     package = tmp_path / "torch_confmat"
     shutil.copytree(ROOT / "torch_confmat", package, ignore=shutil.ignore_patterns("__pycache__"))
     # A file where each cache folder would go, because permissions do not stop root.
-    blocked = package / "_counting" / "__pycache__"
+    blocked = package / "_counting" / "backends" / "__pycache__"
     blocked.touch()
     env = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked), "NUMBA_CACHE_DIR": None, "PYTHONPATH": None}
     assert f"{package / '__init__.py'} compiled 1 of 1" in run("-c", COUNT, cwd=tmp_path, env=env)

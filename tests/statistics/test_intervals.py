@@ -5,7 +5,6 @@ from sklearn import metrics
 
 from tests.support import PETS, expected, noisy_labels, published
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics
-from torch_confmat._statistics.scores import SCORES
 
 pytestmark = pytest.mark.filterwarnings("error")
 

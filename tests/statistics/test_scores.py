@@ -9,7 +9,6 @@ from sklearn import metrics
 
 from tests.support import DATA_FILES, PETS, published, shared, shared_result
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, MultilabelConfusionMetrics
-from torch_confmat._statistics.scores import SCORES
 
 pytestmark = pytest.mark.filterwarnings("ignore:::sklearn")
 seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
+from urllib.parse import urlparse
 
 import numpy as np
+
+from torch_confmat._adapters import lightning_internals
 
 _LONGEST_KEY = 150  # MLflow allows 250 characters, prefix and suffix included
 
@@ -35,6 +39,12 @@ def class_keys(names: Sequence[str], loggers: Iterable[Any]) -> list[str]:
     return keys
 
 
+def keeps_keys_as_files(loggers: Iterable[Any]) -> bool:
+    """If so, `val_f1` and `val_f1/cat` cannot both exist."""
+    uris = (lightning_internals.tracking_uri(logger) for logger in loggers if _is(logger, "MLFlowLogger"))
+    return any(urlparse(uri).scheme in ("", "file") for uri in uris)
+
+
 def _to_tensorboard(logger: Any, key: str, image: np.ndarray, step: int) -> None:
     logger.experiment.add_image(key, image, step, dataformats="HWC")
 
@@ -47,8 +57,36 @@ def _to_mlflow(logger: Any, key: str, image: np.ndarray, step: int) -> None:
     logger.experiment.log_image(logger.run_id, image, f"{key}/step_{step:08}.png")
 
 
-_WRITERS = {"TensorBoardLogger": _to_tensorboard, "WandbLogger": _to_wandb, "MLFlowLogger": _to_mlflow}
+def _to_trainers_tensorboard(callback: Any, key: str, image: np.ndarray, step: int) -> None:
+    writer = callback.tb_writer
+    if writer is not None:
+        writer.add_image(key, image, step, dataformats="HWC")
+        writer.flush()
 
 
-def image_writers(loggers: Iterable[Any]) -> list[tuple[Any, Callable[[Any, str, np.ndarray, int], None]]]:
-    return [(logger, write) for logger in loggers for name, write in _WRITERS.items() if _is(logger, name)]
+def _to_trainers_wandb(callback: Any, key: str, image: np.ndarray, step: int) -> None:
+    import wandb
+
+    wandb.log({key: wandb.Image(image), "train/global_step": step})
+
+
+def _to_trainers_mlflow(callback: Any, key: str, image: np.ndarray, step: int) -> None:
+    import mlflow
+
+    if mlflow.active_run():
+        mlflow.log_image(image, f"{key}/step_{step:08}.png")
+
+
+# Lightning's loggers, then the callbacks that log for Hugging Face's Trainer.
+_WRITERS = {
+    "TensorBoardLogger": _to_tensorboard,
+    "WandbLogger": _to_wandb,
+    "MLFlowLogger": _to_mlflow,
+    "TensorBoardCallback": _to_trainers_tensorboard,
+    "WandbCallback": _to_trainers_wandb,
+    "MLflowCallback": _to_trainers_mlflow,
+}
+
+
+def image_writers(loggers: Iterable[Any]) -> list[Callable[[str, np.ndarray, int], None]]:
+    return [partial(write, logger) for logger in loggers for name, write in _WRITERS.items() if _is(logger, name)]

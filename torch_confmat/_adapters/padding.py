@@ -1,4 +1,4 @@
-"""Finds the rows that a `DistributedSampler` repeats to give every rank the same number."""
+"""Finds the rows that a sampler repeats to give every rank the same number."""
 
 import warnings
 import weakref
@@ -17,7 +17,7 @@ class Plan(NamedTuple):
 
     batch_size: int = 0  # 0 if unknown
     samples: int = 0
-    padded_here: bool = False
+    padding: int = 0  # how many of those, at the end of the last batch, are repeats
     padded_anywhere: bool = False
     doubt: str | None = None  # why the counts may differ from those of one process
     drops_tail: bool = False
@@ -30,8 +30,8 @@ class Plan(NamedTuple):
 
     def mask(self, batch_idx: int) -> Tensor:
         mask = torch.ones(self.rows(batch_idx), dtype=torch.bool, device="cpu")
-        if self.padded_here and self.holds_last_sample(batch_idx):
-            mask[-1] = False
+        if self.padding and self.holds_last_sample(batch_idx):
+            mask[-self.padding :] = False
         return mask
 
 
@@ -44,7 +44,7 @@ def inexact(cause: str) -> str:
 
 
 DROPS_TAIL = (
-    "The counts differ from those of one process, because the DistributedSampler has drop_last=True and skips the last "
+    "The counts differ from those of one process, because the sampler has drop_last=True and skips the last "
     "samples. Use drop_last=False for evaluation: the padding that it adds is not counted."
 )
 
@@ -53,6 +53,10 @@ def plan(loader: Any) -> Plan:
     def unknown(cause: str) -> Plan:
         return Plan(doubt=inexact(cause) if world_size() > 1 else None)
 
+    if type(loader).__name__ == "_FabricDataLoader":
+        loader = loader._dataloader
+    if type(loader).__name__ in ("DataLoaderDispatcher", "SkipDataLoader") or getattr(loader, "skip_batches", 0):
+        return unknown("Accelerate dispatches or skips the loader's batches")
     if not isinstance(loader, DataLoader):
         return unknown(f"the loader is a {type(loader).__name__}, not a DataLoader")
     if isinstance(loader.dataset, IterableDataset):
@@ -60,6 +64,8 @@ def plan(loader: Any) -> Plan:
     batches: Any = loader.batch_sampler
     if batches is None:
         return unknown("the loader has batch_size=None, so its rows cannot be traced to the sampler")
+    shard = batches if _owner_of_iter(batches) == "accelerate.data_loader.BatchSamplerShard" else None
+    batches = batches if shard is None else shard.batch_sampler
     if not _iterates_like(batches, BatchSampler):
         return unknown(f"the batch sampler {type(batches).__name__} may reorder the samples")
     if loader.num_workers > 0 and not getattr(loader, "in_order", True):
@@ -68,6 +74,8 @@ def plan(loader: Any) -> Plan:
     sampler = batches.sampler
     if not hasattr(sampler, "__len__"):
         return unknown(f"the sampler {type(sampler).__name__} has no length")
+    if shard is not None:
+        return _plan_of_shard(shard, len(sampler))
     whole = Plan(batches.batch_size, len(sampler))
     if not isinstance(sampler, DistributedSampler) or sampler.num_replicas == 1:
         cause = (
@@ -78,10 +86,22 @@ def plan(loader: Any) -> Plan:
         return whole._replace(doubt=inexact(f"the sampler {type(sampler).__name__} has an order of its own"))
     size = len(sampler.dataset)  # type: ignore[arg-type]
     return whole._replace(
-        padded_here=sampler.rank + (sampler.num_samples - 1) * sampler.num_replicas >= size,
+        padding=int(sampler.rank + (sampler.num_samples - 1) * sampler.num_replicas >= size),
         padded_anywhere=sampler.total_size > size,
         drops_tail=sampler.total_size < size,
     )
+
+
+def _plan_of_shard(shard: Any, size: int) -> Plan:
+    """Accelerate deals out whole batches, and fills the last round with samples from the start."""
+    ranks = shard.num_processes
+    rows = shard.batch_size // ranks if shard.split_batches else shard.batch_size
+    rounds, rest = divmod(size, rows * ranks)
+    if shard.drop_last:
+        return Plan(rows, rounds * rows, drops_tail=rest >= shard.batch_size)
+    real = min(rows, max(0, rest - shard.process_index * rows))
+    padding = rows - real if rest and shard.even_batches else 0
+    return Plan(rows, rounds * rows + real + padding, padding, bool(rest and shard.even_batches))
 
 
 # Subclasses with an `__iter__` of their own that is known to keep the order of its base class.
@@ -93,13 +113,17 @@ _SAME_ORDER = {
 }
 
 
-def _iterates_like(sampler: Any, base: type) -> bool:
+def _owner_of_iter(sampler: Any) -> str:
     owner = next((kind for kind in type(sampler).__mro__ if "__iter__" in vars(kind)), object)
-    return owner is base or f"{owner.__module__}.{owner.__name__}" in _SAME_ORDER
+    return f"{owner.__module__}.{owner.__name__}"
+
+
+def _iterates_like(sampler: Any, base: type) -> bool:
+    return _owner_of_iter(sampler) in (f"{base.__module__}.{base.__name__}", *_SAME_ORDER)
 
 
 def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
-    """A `mask` for `update` that is False on the rows that a `DistributedSampler` added as padding.
+    """A `mask` for `update` that is False on the rows that a `DistributedSampler`, Fabric or Accelerate added as padding.
 
     Where that cannot be known it keeps every row, and warns once with the cause.
 

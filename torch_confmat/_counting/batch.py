@@ -1,41 +1,70 @@
 """What the back ends are given: a checked batch, and the settings that say how to count it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_confmat._counting.devices import send
 from torch_confmat._counting.layout import FIRST_CELL, Layout
+
+# Published probabilities are often off by rounding.
+LOWEST_PROBABILITY, HIGHEST_PROBABILITY = -0.01, 1.01
 
 _HALVES = frozenset({torch.float16, torch.bfloat16})
 
 
 @dataclass(frozen=True)
 class Rules:
+    """Released pickles call this class, by this name and with the first six fields in this order."""
+
     layout: Layout
     ignore_index: int | None = None
     class_dim: int | None = None
     weighted: bool = False
     from_logits: bool | None = None
     thresholds: tuple[float, ...] = ()
-    _device_cuts: dict[tuple[torch.device, bool], Tensor] = field(default_factory=dict, compare=False, init=False)
+    soft_targets: bool = field(default=False, kw_only=True)
+    names: tuple[str, ...] | None = field(default=None, kw_only=True)
+    _constants: dict[Hashable, Tensor] = field(default_factory=dict, compare=False, init=False)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # Leaves out the cached device tensors, which would not unpickle on a machine without that device.
-        return Rules, (self.layout, self.ignore_index, self.class_dim, self.weighted, self.from_logits, self.thresholds)
+    def constant(
+        self, key: Hashable, device: torch.device, make: Callable[[], Any], dtype: torch.dtype = torch.int64
+    ) -> Tensor:
+        """What `make` gives, copied to the device once."""
+        key = (key, device, dtype)
+        if key not in self._constants:
+            self._constants[key] = send(torch.tensor(make(), dtype=dtype, device="cpu"), device)
+        return self._constants[key]
+
+    def one(self, device: torch.device) -> Tensor:
+        return self.constant("one", device, lambda: 1)
+
+    @cached_property
+    def places(self) -> dict[str, int] | None:
+        """The index of each label that may be given by name."""
+        if self.names is None or self.layout.kind == "multilabel":
+            return None
+        return {name: index for index, name in enumerate(self.names)}
 
     @cached_property
     def multiclass(self) -> bool:
         return self.layout.kind == "multiclass"
 
     @cached_property
+    def multiclass_probabilities(self) -> bool:
+        """Whether every class's score must be a probability. Only the reference checks that."""
+        return self.multiclass and self.from_logits is False
+
+    @cached_property
     def takes_plain_rows(self) -> bool:
-        return self.multiclass and not self.weighted and self.class_dim in (None, 1, -1)
+        unusual = self.weighted or self.layout.sparse or self.multiclass_probabilities
+        return self.multiclass and not unusual and self.class_dim in (None, 1, -1)
 
     @cached_property
     def slots(self) -> int:
@@ -48,24 +77,29 @@ class Rules:
     @cached_property
     def cuts64(self) -> np.ndarray:
         """For each label, the value that a score must exceed to be positive."""
-        cuts = np.broadcast_to(np.array(self.thresholds, np.float64), self.layout.matrices).copy()
-        with np.errstate(divide="ignore"):
-            return np.log(cuts / (1 - cuts)) if self.from_logits else cuts
+        return cuts_of(np.broadcast_to(self.thresholds, self.layout.matrices), bool(self.from_logits))
 
     @cached_property
     def cuts32(self) -> np.ndarray:
-        """The cuts rounded down. No float32 lies between the two, so `>` answers as it would in float64."""
-        cuts = self.cuts64.astype(np.float32)
-        return np.where(cuts > self.cuts64, np.nextafter(cuts, np.float32(-np.inf)), cuts)
+        return rounded_down(self.cuts64)
 
     def cuts_for(self, preds: Tensor) -> Tensor:
-        """The cuts on the device of `preds`, copied there once."""
-        double = preds.dtype == torch.float64
-        key = (preds.device, double)
-        if key not in self._device_cuts:
-            cuts = torch.from_numpy(self.cuts64 if double else self.cuts32)
-            self._device_cuts[key] = cuts.to(preds.device, non_blocking=True)
-        return self._device_cuts[key]
+        if preds.dtype == torch.float64:
+            return self.constant("cuts", preds.device, lambda: self.cuts64, torch.float64)
+        return self.constant("cuts", preds.device, lambda: self.cuts32, torch.float32)
+
+
+def cuts_of(thresholds: Any, from_logits: bool) -> np.ndarray:
+    """Thresholds in the units of the scores. A probability that is off by rounding does not exceed 1."""
+    cuts = np.array(thresholds, np.float64)
+    with np.errstate(divide="ignore"):
+        return np.log(cuts / (1 - cuts)) if from_logits else np.where(cuts == 1, np.inf, cuts)
+
+
+def rounded_down(values: np.ndarray) -> np.ndarray:
+    """As float32. No float32 lies between a value and its answer, so `>` answers as it would in float64."""
+    narrow = values.astype(np.float32)
+    return np.where(narrow > values, np.nextafter(narrow, np.float32(-np.inf)), narrow)
 
 
 class Batch(NamedTuple):
@@ -79,6 +113,10 @@ class Batch(NamedTuple):
     @property
     def has_class_axis(self) -> bool:
         return self.preds.ndim > self.target.ndim
+
+    def positions_for(self, scores: int) -> int:
+        """How many positions hold about this many scores."""
+        return max(1, scores * self.target.numel() // self.preds.numel())
 
     def narrow(self, axis: int, start: int, length: int) -> "Batch":
         preds_axis = axis + 1 if axis and self.has_class_axis else axis

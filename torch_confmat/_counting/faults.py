@@ -2,10 +2,20 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from torch_confmat._counting import bincount, layout
+from torch_confmat._counting import layout
+from torch_confmat._counting.backends import reference
 from torch_confmat._counting.batch import Batch, Rules
+
+_PART_SCORES = 1 << 17
+
+ONE_HOT = (
+    "preds and target both look like one-hot rows, but integers are labels, so each 0 and 1 is counted as a sample of "
+    "class 0 or 1. Pass preds.argmax(1) and target.argmax(1); for several true labels per sample, use "
+    "MultilabelConfusionMetrics."
+)
 
 
 def by_name(faults: Sequence[int]) -> dict[str, int]:
@@ -16,13 +26,33 @@ def summarize(invalid: dict[str, int]) -> str:
     return ", ".join(f"{name} at {_positions(count)}" for name, count in invalid.items())
 
 
-def explain(batch: Batch, rules: Rules, faults: Sequence[int]) -> str:
-    slots = bincount.locate(batch, rules).reshape(batch.target.shape)
-    return " ".join(
-        _explain(fault, slots == fault, _positions(count), batch, rules)
-        for fault, count in enumerate(faults, start=1)
-        if count
+def explain_tallied(invalid: dict[str, int], rules: Rules) -> str:
+    return (
+        f"Invalid values since the last reset: {summarize(invalid)}. Classes run from 0 to {rules.layout.side - 1}; "
+        "padding such as -100 or 255 needs ignore_index. The same batch on the CPU gives an example value, and "
+        "`metric.on_invalid = 'warn'` scores the rest."
     )
+
+
+def explain(batch: Batch, rules: Rules, faults: Sequence[int]) -> str:
+    """Looks for examples part by part, so that an error takes little memory."""
+    examples: dict[int, list[Tensor]] = {fault: [] for fault, count in enumerate(faults, start=1) if count}
+    for part in batch.split(batch.positions_for(_PART_SCORES), rules):
+        slots = reference.locate(part, rules).reshape(part.target.shape)
+        for fault, found in examples.items():
+            values = _culprit(fault, part)[slots == fault]
+            found += [values[:1].clone(), values[values != values[:1]][:1].clone()]
+    return " ".join(
+        _explain(fault, torch.cat(found), _positions(faults[fault - 1]), rules) for fault, found in examples.items()
+    )
+
+
+def _culprit(fault: int, batch: Batch) -> Tensor:
+    if fault == layout.BAD_WEIGHT and batch.weight is not None:
+        return batch.weight
+    if fault == layout.BAD_PROBABILITY and batch.has_class_axis:
+        return reference.farthest_from_half(batch.preds)
+    return batch.preds if fault in (layout.BAD_LABEL, layout.BAD_PROBABILITY) else batch.target
 
 
 def _positions(count: int) -> str:
@@ -35,18 +65,22 @@ def _example(values: Tensor) -> str:
     return text if bool(((values == values[0]) | values.isnan()).all()) else f"{text} and other such values"
 
 
-def _explain(fault: int, where: Tensor, positions: str, batch: Batch, rules: Rules) -> str:
+def _explain(fault: int, values: Tensor, positions: str, rules: Rules) -> str:
     allowed = f"classes run from 0 to {rules.layout.side - 1}" if rules.multiclass else "only 0 and 1 are allowed"
+    if fault == layout.BAD_TARGET and values[0].item() == layout.NO_CLASS:
+        return (
+            f"target has no largest class at {positions}: it is all zeros there, or holds a NaN. If these are padding, "
+            "leave them out with mask."
+        )
     if fault == layout.BAD_TARGET:
-        values = batch.target[where]
         return f"target holds {_example(values)} at {positions}, but {allowed}. {_fix('target', values, rules)}"
     if fault == layout.BAD_LABEL:
-        values = batch.preds[where]
         return f"preds holds {_example(values)} at {positions}, but {allowed}. {_fix('preds', values, rules)}"
     if fault == layout.FRACTIONAL_TARGET:
         return (
-            f"target holds the fractional value {_example(batch.target[where])} at {positions}. Soft or smoothed "
+            f"target holds the fractional value {_example(values)} at {positions}. Soft or smoothed "
             "targets cannot be counted: pass the hard labels, and resize masks with nearest-neighbour interpolation."
+            + ("" if rules.multiclass else " With soft_targets='argmax', a target above 0.5 is positive.")
         )
     if fault == layout.NAN_SCORE:
         return (
@@ -59,11 +93,10 @@ def _explain(fault: int, where: Tensor, positions: str, batch: Batch, rules: Rul
         )
     if fault == layout.BAD_PROBABILITY:
         return (
-            f"preds holds {_example(batch.preds[where])} at {positions}, but a probability lies in [0, 1]. If these "
+            f"preds holds {_example(values)} at {positions}, but a probability lies in [0, 1]. If these "
             "are logits, pass from_logits=True."
         )
-    assert batch.weight is not None
-    return f"weight holds {_example(batch.weight[where])} at {positions}. Weights must be finite and not negative."
+    return f"weight holds {_example(values)} at {positions}. Weights must be finite and not negative."
 
 
 def _fix(name: str, values: Tensor, rules: Rules) -> str:

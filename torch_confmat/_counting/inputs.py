@@ -1,23 +1,42 @@
-"""The input rules. Only arguments, dtypes and shapes are read here, never values."""
+"""The input rules. Only arguments, dtypes and shapes decide what a batch means, never values."""
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.batch import Batch, Rules
+from torch_confmat._counting.arrays import FLOATS, on_device, to_tensor
+from torch_confmat._counting.batch import Batch, Rules, at_least_float32
+from torch_confmat._counting.devices import send
+from torch_confmat._counting.labels import by_index
+from torch_confmat._counting.layout import NO_CLASS
 
-_FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
-_NATIVE = _FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
-_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
 _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=...)."
+_MOST_PLAIN_SCORES = 1 << 19
+
+
+def are_plain_rows(preds: Any, target: Any, classes: int) -> bool:
+    """The commonest batch, which needs no conversion. It is also the smallest, so the full checks would show."""
+    return (
+        type(preds) is type(target) is Tensor
+        and target.dtype is torch.int64
+        and preds.dtype in FLOATS
+        and preds.is_cpu
+        and target.is_cpu
+        and preds.layout is target.layout is torch.strided
+        and not (preds.is_nested or target.is_nested or preds.is_neg())
+        and len(shape := preds.shape) == 2
+        and shape[1] == classes
+        and target.shape == (shape[0],)
+        and 0 < shape[0] * classes <= _MOST_PLAIN_SCORES
+        and preds.is_contiguous()
+        and target.is_contiguous()
+    )
 
 
 def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any, weight: Any) -> Batch:
-    if mask is None and weight is None and _plain_rows(rules, device, preds, target):
-        return Batch(preds, target, None, None)
-    preds, target = _on_device("preds", preds, device), _on_device("target", target, device)
+    preds = on_device("preds", by_index("preds", preds, rules.places), device)
+    target = on_device("target", by_index("target", target, rules.places), device)
     if (weight is not None) != rules.weighted:
         raise ValueError(
             "This metric has weighted=True, so every batch needs `weight`. Pass ones for an unweighted batch."
@@ -26,6 +45,8 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
         )
     if target.numel() == 0 and preds.numel() == 0:
         return Batch(preds, target, None, None)
+    if rules.soft_targets:
+        target = _hardened(preds, target, rules)
     given = target.shape
     if rules.multiclass:
         preds, target = _multiclass(preds, target, rules)
@@ -42,63 +63,6 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
     if weight is not None:
         weight = _spread("weight", send(to_tensor("weight", weight), device), target, given, rules)
     return Batch(preds, target, mask, weight)
-
-
-def _plain_rows(rules: Rules, device: torch.device, preds: Any, target: Any) -> bool:
-    """The commonest batch, which needs no conversion. It is also the smallest, so the full checks would show."""
-    return (
-        type(preds) is type(target) is Tensor
-        and rules.takes_plain_rows
-        and target.dtype is torch.int64
-        and preds.dtype in _FLOATS
-        and preds.layout is target.layout is torch.strided
-        and not (preds.requires_grad or preds.is_nested)
-        and target.ndim == 1
-        and preds.shape == (target.numel(), rules.layout.size)
-        and preds.device == target.device == device
-    )
-
-
-def to_tensor(name: str, value: Any) -> Tensor:
-    if not isinstance(value, Tensor):
-        try:
-            # Through NumPy, so that Python floats keep their precision and reversed or read-only arrays are accepted.
-            array = np.asarray(value)
-            value = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(
-                f"{name} must be a tensor, or an array or rectangular list of numbers, but is a "
-                f"{type(value).__name__} that is none of these. Take the tensor out of a model's output, stack a list "
-                "of tensors, and give classes by index, not by name."
-            ) from error
-    if value.layout is not torch.strided or value.is_nested:
-        raise TypeError(f"{name} is a sparse or nested tensor. Pass a dense one, padded and masked if need be.")
-    if value.dtype not in _NATIVE:
-        if value.dtype not in _UNSIGNED:
-            raise TypeError(f"{name} has dtype {value.dtype}. Convert it to a bool, integer or 16- to 64-bit float.")
-        # Torch has few operations on these. A uint64 past 2^63 must stay out of range, not wrap to `ignore_index`.
-        value = value.long()
-        value = value.masked_fill(value < 0, torch.iinfo(torch.int64).max)
-    return value.detach() if value.requires_grad else value
-
-
-def send(value: Tensor, device: torch.device) -> Tensor:
-    """Copies to an accelerator without waiting. A copy to the CPU must wait, or it would be read unfinished."""
-    return value.to(device, non_blocking=device.type != "cpu")
-
-
-def _on_device(name: str, value: Any, device: torch.device) -> Tensor:
-    tensor = to_tensor(name, value)
-    if tensor.device == device:
-        return tensor
-    if isinstance(value, Tensor):
-        raise ValueError(
-            f"{name} is on {tensor.device}, but the metric is on {device}. Move the metric with "
-            f"metric.to('{tensor.device}'), or the batch with {name}.to('{device}')."
-        )
-    if tensor.dtype == torch.float64 and device.type == "mps":
-        tensor = tensor.float()
-    return send(tensor, device)
 
 
 def _shapes(preds: Tensor, target: Tensor) -> str:
@@ -126,10 +90,40 @@ def _drop_unit_axis(wide: Tensor, shape: tuple[int, ...], rules: Rules) -> Tenso
     return wide
 
 
+def _hardened(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
+    """One-hot and soft targets as labels. Labels stay as they are."""
+    head = rules.layout.kind == "binary" and target.ndim > 1 and target.shape[_axis(rules, target.ndim)] == 2
+    if head and rules.class_dim is None and target.shape == preds.shape:
+        raise ValueError(
+            f"{_shapes(preds, target)}, which could be two positions or a head of two classes. For a head, construct "
+            "the metric with class_dim=1; for positions, flatten both."
+        )
+    if not (rules.multiclass or (head and target.shape == preds.shape)):
+        # Each value is a yes or no of its own. What is no share stays, to be ignored or refused.
+        if target.dtype not in FLOATS:
+            return target
+        return torch.where((target >= 0) & (target <= 1), (target > 0.5).to(target.dtype), target)
+    scored = preds.dtype in FLOATS
+    if target.ndim < 2 or target.ndim != preds.ndim + (not scored):
+        return target
+    axis = _axis(rules, target.ndim)
+    if rules.class_dim is None and target.shape[axis] != rules.layout.side:
+        axis = -1  # so that the check of the scores asks for class_dim
+    if target.shape[axis] != rules.layout.side:
+        return target
+    top, labels = (target.byte() if target.dtype == torch.bool else target).max(axis)
+    labels = labels.masked_fill(~(top > 0), NO_CLASS)
+    ignore = rules.ignore_index
+    if ignore is None or 0 <= ignore <= 1:
+        return labels
+    return labels.masked_fill((at_least_float32(top) if top.dtype in FLOATS else top.long()) == ignore, ignore)
+
+
 def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
-    if preds.dtype not in _FLOATS:
+    if preds.dtype not in FLOATS:
         if preds.shape != target.shape:
             target = _drop_unit_axis(target, preds.shape, rules)
+            preds = _drop_unit_axis(preds, target.shape, rules)
             if preds.shape != target.shape:
                 raise ValueError(
                     f"{_shapes(preds, target)}. Integer preds are labels and need the target's shape; nothing is "
@@ -138,21 +132,10 @@ def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Te
                 )
         return preds, target
 
-    classes, shape = rules.layout.size, tuple(preds.shape)
-
-    def fits(axis: int) -> bool:
-        wanted = (_without(shape, axis), (*shape[:axis], 1, *shape[axis + 1 :]))
-        return axis >= 0 and shape[axis] == classes and tuple(target.shape) in wanted
-
-    axis = _axis(rules, len(shape))
-    if rules.class_dim is None and len(shape) > 2 and fits(len(shape) - 1):
-        where = "could be on axis 1 or on the last axis" if fits(1) else "are on the last axis, not axis 1"
-        raise ValueError(
-            f"{_shapes(preds, target)}, so the {classes} classes {where}. Construct the metric with class_dim=-1 for "
-            "(batch, ..., classes), or class_dim=1 for (batch, classes, ...)."
-        )
-    if not fits(axis):
-        raise ValueError(f"{_shapes(preds, target)}. {_explain_scores(shape, tuple(target.shape), axis, classes)}")
+    shape, axis = tuple(preds.shape), _class_axis(preds, target, rules)
+    if axis is None:
+        cause = _explain_scores(shape, tuple(target.shape), _axis(rules, len(shape)), rules.layout.size)
+        raise ValueError(f"{_shapes(preds, target)}. {cause}")
     if target.ndim == len(shape):
         target = target.squeeze(axis)
     return (preds if axis == 1 or len(shape) == 1 else preds.movedim(axis, 1)), target
@@ -160,28 +143,62 @@ def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Te
 
 def _explain_scores(preds: tuple[int, ...], target: tuple[int, ...], axis: int, classes: int) -> str:
     if len(preds) > 1 and preds[axis] == 1:
-        return f"That is one score per position, and {classes} classes need {classes}. {_USE_BINARY}"
+        found = f"That is one score per position, and {classes} classes need {classes}."
+        return f"{found} If they are labels, pass preds.long(). {_USE_BINARY if classes == 2 else ''}".strip()
     if preds == target and len(preds) > 1 and classes in (preds[axis], preds[-1]):
         return (
-            "That looks like a one-hot or soft target. Pass class indices, such as "
+            "That looks like a one-hot or soft target. Construct the metric with soft_targets='argmax', or pass "
             f"target.argmax({axis if preds[axis] == classes else -1}); for several true labels per sample, use "
             "MultilabelConfusionMetrics."
         )
     if preds == target:
-        return f"Float preds are scores and need a class axis. If they are labels, pass preds.long(). {_USE_BINARY}"
+        found = "Float preds are scores and need a class axis. If they are labels, pass preds.long()."
+        return f"{found} {_USE_BINARY}" if classes == 2 else found
     if preds and len(preds) == len(target) + 1 and _without(preds, axis) == target:
         return f"Axis {axis} holds {preds[axis]} scores, but the metric has {classes} classes. Check num_classes."
     return f"Scores need the target's shape plus an axis of size {classes} at class_dim; nothing is broadcast."
 
 
+def _fits(preds: Tensor, target: Tensor, axis: int, classes: int) -> bool:
+    """Whether `preds` is the target's shape with the classes at `axis`, where the target may keep an axis of 1."""
+    shape = tuple(preds.shape)
+    wanted = (_without(shape, axis), (*shape[:axis], 1, *shape[axis + 1 :]))
+    return axis >= 0 and shape[axis] == classes and tuple(target.shape) in wanted
+
+
+def _class_axis(preds: Tensor, target: Tensor, rules: Rules) -> int | None:
+    classes = rules.layout.side
+    if rules.class_dim is None and preds.ndim > 2 and _fits(preds, target, preds.ndim - 1, classes):
+        both = _fits(preds, target, 1, classes)
+        where = "could be on axis 1 or on the last axis" if both else "are on the last axis, not axis 1"
+        raise ValueError(
+            f"{_shapes(preds, target)}, so the {classes} classes {where}. Construct the metric with class_dim=-1 for "
+            "(batch, ..., classes), or class_dim=1 for (batch, classes, ...)."
+        )
+    axis = _axis(rules, preds.ndim)
+    return axis if _fits(preds, target, axis, classes) else None
+
+
+def _one_score(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
+    """The positive class's logit or probability, from a head of two classes. Other scores stay as they are."""
+    if preds.dtype not in FLOATS or preds.shape == target.shape or preds.ndim < 2:
+        return preds
+    axis = _class_axis(preds, target, rules)
+    if axis is None:
+        return preds
+    negative, positive = at_least_float32(preds).unbind(axis)
+    # Times zero, so that a NaN in either column is seen.
+    return positive - negative if rules.from_logits else positive + 0 * negative
+
+
 def _decisions(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
-    if preds.dtype in _FLOATS and rules.from_logits is None:
+    if preds.dtype in FLOATS and rules.from_logits is None:
         raise ValueError(
             "Float preds could be logits or probabilities, and their values cannot tell which. Construct the metric "
             "with from_logits=True or from_logits=False."
         )
     if rules.layout.kind == "binary":
-        preds = _drop_unit_axis(preds, target.shape, rules)
+        preds = _drop_unit_axis(_one_score(preds, target, rules), target.shape, rules)
         target = _drop_unit_axis(target, preds.shape, rules)
     if preds.shape != target.shape:
         raise ValueError(
@@ -222,3 +239,17 @@ def _spread(name: str, values: Tensor, target: Tensor, given: tuple[int, ...], r
         f"{name} has shape {shape}, but needs one value per row, ({rows},), or per position, {tuple(given)}. If the "
         "batch was flattened or filtered, pass it unflattened and let mask or ignore_index do the filtering."
     )
+
+
+def looks_one_hot(batch: Batch, rules: Rules) -> Tensor | None:
+    """Whether both sides look like one-hot rows, which count as labels 0 and 1. None if their form rules it out."""
+    shape, side = batch.target.shape, rules.layout.side
+    axes = [axis for axis in (1, -1) if len(shape) > 1 and shape[axis] == side]
+    if rules.layout.kind == "multilabel" or batch.preds.dtype in FLOATS or not axes or shape.numel() < 2 * side + 4:
+        return None
+    found = []
+    for axis in axes:
+        pair = [values.movedim(axis, -1)[:64] for values in (batch.preds, batch.target)]
+        pair = [values[(slice(64), *[slice(8)] * (values.ndim - 2))] for values in pair]
+        found.append(torch.stack([((v == 1).sum(-1) == 1).all() & ((v == 0) | (v == 1)).all() for v in pair]).all())
+    return torch.stack(found).any()

@@ -14,7 +14,9 @@ Kind = Literal["multiclass", "binary", "multilabel"]
 
 SKIPPED = 0
 BAD_TARGET, FRACTIONAL_TARGET, BAD_LABEL, NAN_SCORE, NO_SCORE, BAD_PROBABILITY, BAD_WEIGHT = range(1, 8)
-FIRST_CELL = 8
+FIRST_CELL = 8  # part of the state_dict format
+
+NO_CLASS = -(2**61)  # the label of a soft target that has no largest class
 
 # In slot order. These names are part of the saved format.
 FAULT_NAMES = (
@@ -68,6 +70,11 @@ class Layout:
     @cached_property
     def sparse(self) -> bool:
         return self.side > MAX_DENSE_CLASSES
+
+
+def occupied(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    slots = (table != 0).nonzero()[0]
+    return slots, table[slots]
 
 
 def coalesce(index: np.ndarray, values: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """The parts of `torchmetrics.Metric` that move state about, redone for a state that is written in place."""
 
 import copy
-import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,11 +10,13 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from torch_confmat._counting.batch import Rules
-from torch_confmat._metrics import portable
+from torch_confmat._metrics import portable, released
+from torch_confmat._metrics.configured import Configured
 from torch_confmat._metrics.eager import eager
-from torch_confmat._metrics.state import Snapshot, State
+from torch_confmat._metrics.settings import Settings
+from torch_confmat._metrics.state import State
 from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
+from torch_confmat._tallies.snapshot import Snapshot
 
 # `MetricCollection` makes metrics share one state if their registered states are ever equal, whatever their settings.
 # The only state registered here is a NaN, which equals nothing.
@@ -24,13 +25,13 @@ _MARKER = "never_equal"
 SYNCED = "The metric is synced, and what it counts now would be lost. Call unsync first."
 
 
-class Lifecycle(Metric):
+class Lifecycle(Configured):
     is_differentiable = False
     full_state_update = False
 
-    def __init__(self, rules: Rules, names: tuple[str, ...] | None, keep_mistakes: int, **kwargs: Any) -> None:
+    def __init__(self, settings: Settings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._rules, self._names, self._keep_mistakes = rules, names, keep_mistakes
+        self._settings = settings
         self._state = self._new_state(torch.empty(0, device=self._device).device)
         self._own_state: State | None = None  # this rank's, while `_state` holds the total
         self._warned = False
@@ -52,11 +53,20 @@ class Lifecycle(Metric):
         return compute
 
     def _new_state(self, device: torch.device, start: Snapshot | None = None) -> State:
-        return State(self._rules, device, self._keep_mistakes, start)
+        return State(self._settings, device, start)
 
-    @functools.cached_property
-    def _identity(self) -> dict[str, Any]:
-        return portable.identity(self._rules, self._names)
+    def _reconfigure(self, name: str, settings: Settings) -> None:
+        def counting(each: Settings) -> tuple[object, ...]:
+            return each.identity, each.keep_mistakes, each.tag_names
+
+        old, state = self._settings, self._state
+        if counting(settings) != counting(old) and self._update_count:
+            raise ValueError(f"Changing {name} would mix two ways of counting in one matrix. Call reset() first.")
+        if counting(settings) != counting(old) or (settings.rules, settings.backend) != (old.rules, old.backend):
+            if self._is_synced:
+                raise TorchMetricsUserError(SYNCED)
+            self._state = State(settings, state.device, state.snapshot() if self._update_count else None)
+        self._settings = self._state.settings = settings
 
     @eager
     def reset(self) -> None:
@@ -69,11 +79,11 @@ class Lifecycle(Metric):
     # Across ranks
 
     def _ranks(self, gather: Callable[..., Any] | None = None, group: Any = None) -> Ranks:
-        return Ranks(group or self.process_group, gather or self.dist_sync_fn, self._rules, self._identity)
+        return Ranks(group or self.process_group, gather or self.dist_sync_fn, self._state)
 
     def _total(self) -> Snapshot:
         if self.sync_on_compute and not self._is_synced and self.distributed_available_fn():
-            return self._ranks().total(self._state)
+            return self._ranks().total()
         return self._state.snapshot()
 
     def sync(
@@ -87,7 +97,7 @@ class Lifecycle(Metric):
         if self._is_synced and should_sync:
             raise TorchMetricsUserError("The metric has already been synced.")
         if should_sync and (distributed_available or self.distributed_available_fn)():
-            total = self._ranks(dist_sync_fn, process_group).total(self._state)
+            total = self._ranks(dist_sync_fn, process_group).total()
             self._own_state, self._state = self._state, self._new_state(self._state.device, total)
             self._is_synced = True
 
@@ -107,19 +117,15 @@ class Lifecycle(Metric):
 
     def _pack(self, state: State) -> dict[str, Tensor]:
         whole = not self.sync_on_compute or (self._is_synced and state is self._state)
-        return portable.pack(
-            state.snapshot(), self._identity, portable.Share() if whole else own_share(self.process_group)
-        )
-
-    def _unpack(self, tensors: Mapping[str, Any]) -> tuple[Snapshot, portable.Share]:
-        return portable.unpack(tensors, self._identity, self._rules)
+        share = portable.Share() if whole else own_share(self.process_group)
+        return portable.pack(state.snapshot(), self._settings, share)
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Adds the counts of another metric with the same settings, or its `metric_state`."""
         if self._is_synced:
             raise TorchMetricsUserError(SYNCED)
         tensors = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
-        self._state.absorb(self._unpack(tensors)[0])
+        self._state.absorb(portable.unpack(tensors, self._settings)[0])
         self._update_count += 1
 
     # Between devices
@@ -165,7 +171,7 @@ class Lifecycle(Metric):
 
     def _restore(self, tensors: Mapping[str, Any]) -> None:
         """Only one rank takes the counts, or the next sync would multiply them."""
-        snapshot, theirs = self._unpack(tensors)
+        snapshot, theirs = portable.unpack(tensors, self._settings)
         ours = own_share(self.process_group) if self.sync_on_compute else portable.Share()
         self.reset()
         if theirs.rank % ours.world == ours.rank:
@@ -182,6 +188,7 @@ class Lifecycle(Metric):
         # The state goes as arrays: a tensor that is handed to spawned processes is shared by all of them.
         state = self._own_state or self._state
         fields = super().__getstate__() | {"_own_state": None, "_is_synced": False, "_forward_cache": None}
+        fields["_settings"] = self._settings.as_dict()
         fields["_state"] = {key: t.numpy() for key, t in self._pack(state).items()} if self._has_data(state) else {}
         fields["_device"] = torch.empty(0, device=state.device)  # as a tensor, so that map_location applies
         if self.process_group is not None:
@@ -189,14 +196,15 @@ class Lifecycle(Metric):
         return fields
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        state = released.upgraded(state)
+        super().__setstate__(state | {"_settings": Settings(**state["_settings"])})
         self._device = state["_device"].device
         tensors = {key: torch.from_numpy(array) for key, array in state["_state"].items()}
-        self._state = self._new_state(self._device, self._unpack(tensors)[0] if tensors else None)
+        self._state = self._new_state(self._device, portable.unpack(tensors, self._settings)[0] if tensors else None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Lifecycle":
         twin = memo[id(self)] = type(self).__new__(type(self))
-        memo[id(self._names)] = self._names  # immutable, and there may be a million
+        memo[id(self.class_names)] = self.class_names  # immutable, and there may be a million
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         twin.process_group = self.process_group
         return twin

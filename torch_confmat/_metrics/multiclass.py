@@ -1,12 +1,12 @@
 """`ConfusionMetrics`: one class out of several."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
-from torch_confmat._counting.layout import Layout
-from torch_confmat._metrics.base import BackendName, BaseConfusionMetrics, OnInvalid
-from torch_confmat._result.classes import ClassNames, ClassRef, size_and_names
-from torch_confmat._result.matrix import Average
+from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._result.classes import ClassNames, ClassRef
+from torch_confmat._result.questions import Average
 from torch_confmat._statistics.scores import HEADLINE
 
 
@@ -23,7 +23,8 @@ class ConfusionMetrics(BaseConfusionMetrics):
     Args:
         num_classes: May be left out if `class_names` is given.
         class_names: Distinct names in class order, or a mapping between names and indices.
-        scores: What `compute` returns: a dict for a sequence of names, one tensor for a single name.
+        scores: What `compute` returns: one tensor for a name, and a dict for a list of names or for a mapping
+            from each key to a name.
         average: "macro", "micro", "weighted", or None for a key per class such as `f1/cat`.
         ignore_index: Positions with this target are left out.
         class_dim: The class axis of scores. Left unset it is axis 1, unless the last axis would fit too.
@@ -34,6 +35,12 @@ class ConfusionMetrics(BaseConfusionMetrics):
         weighted: Whether `update` takes a `weight`. Counts are then float64.
         exclude_from_average: Classes, such as a background, that count and are scored but not averaged.
         keep_mistakes: How many of the most confident mistakes to keep, with the `ids` given to `update`.
+        from_logits: Whether scores are logits or probabilities. Only curves and the ranking scores need it.
+        soft_targets: "argmax" counts one-hot and mixup targets by their largest class.
+        curves: Keep what curves, thresholds, `auroc`, `average_precision` and `ece` need.
+        group_by: One or several groupings, such as "patient", whose keys `update` takes as `groups`. The grouping
+            "sample" needs none: each row is a group.
+        keep_samples: Keep every row, with the `ids` given to `update`.
         **kwargs: Passed on to `torchmetrics.Metric`.
     """
 
@@ -42,7 +49,7 @@ class ConfusionMetrics(BaseConfusionMetrics):
         num_classes: int | None = None,
         *,
         class_names: ClassNames | None = None,
-        scores: str | Sequence[str] = HEADLINE,
+        scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
         class_dim: int | None = None,
@@ -53,28 +60,32 @@ class ConfusionMetrics(BaseConfusionMetrics):
         weighted: bool = False,
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
         keep_mistakes: int = 0,
+        from_logits: bool | None = None,
+        soft_targets: Literal["argmax"] | None = None,
+        curves: bool = False,
+        group_by: str | Sequence[str] = (),
+        keep_samples: bool = False,
         **kwargs: Any,
     ) -> None:
-        size, names = size_and_names(num_classes, class_names, "num_classes")
-        if size < 2:
-            raise ValueError(
-                f"num_classes must be at least 2, but is {size}. For one output, use BinaryConfusionMetrics."
-            )
-        super().__init__(
-            Layout("multiclass", size),
-            names,
-            scores,
-            average,
-            ignore_index,
-            class_dim,
-            zero_division,
-            on_invalid,
-            backend,
-            beta,
-            weighted,
-            exclude_from_average,
-            keep_mistakes,
-            None,
-            (),
-            kwargs,
+        settings = Settings(
+            task="multiclass",
+            num_classes=num_classes,
+            class_names=class_names,
+            scores=scores,
+            average=average,
+            ignore_index=ignore_index,
+            class_dim=class_dim,
+            zero_division=zero_division,
+            on_invalid=on_invalid,
+            backend=backend,
+            beta=beta,
+            weighted=weighted,
+            from_logits=from_logits,
+            soft_targets=soft_targets,
+            curves=curves,
+            group_by=group_by,
+            keep_samples=keep_samples,
+            exclude_from_average=exclude_from_average,
+            keep_mistakes=keep_mistakes,
         )
+        super().__init__(settings, **kwargs)

@@ -1,5 +1,9 @@
 """Adds up the states of all ranks."""
 
+import json
+import warnings
+import zlib
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +13,25 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from torch_confmat._counting.batch import Rules
-from torch_confmat._counting.layout import SKIPPED
-from torch_confmat._counting.stores import DenseStore, occupied
+from torch_confmat._counting.layout import SKIPPED, occupied
+from torch_confmat._counting.stores import DenseStore
 from torch_confmat._metrics import portable
-from torch_confmat._metrics.state import Snapshot, State, combine
+from torch_confmat._metrics.state import State
+from torch_confmat._tallies import snapshot
+from torch_confmat._tallies.snapshot import Snapshot
+
+_ANY = -1
+_CALLED = {
+    "kind": "the kind of metric",
+    "classes": "num_classes",
+    "mistakes": "keep_mistakes",
+    "exact_match": "scores (exact_match)",
+    "ranks": "scores (top-k)",
+    "curves": "curves, the ranking scores or from_logits",
+    "calibration": "curves or scores (ece)",
+    "groups": "group_by",
+    "samples": "keep_samples",
+}
 
 
 class UnpickledGroup:
@@ -21,43 +39,87 @@ class UnpickledGroup:
 
 
 class Ranks:
-    def __init__(
-        self, group: Any, gather: Callable[..., list[Tensor]] | None, rules: Rules, settings: dict[str, Any]
-    ) -> None:
+    def __init__(self, group: Any, gather: Callable[..., list[Tensor]] | None, state: State) -> None:
         if isinstance(group, UnpickledGroup):
             raise RuntimeError("This metric's process_group could not be pickled. Set metric.process_group again.")
-        self._group, self._gather, self._rules, self._settings = group, gather, rules, settings
+        self._group, self._gather, self._state, self._wire = group, gather, state, wire(group, state.device)
 
-    def total(self, state: State) -> Snapshot:
-        """One all-reduce for a dense state. What has no fixed size, sparse cells and kept mistakes, is gathered."""
-        if self._gather is not None or not isinstance(state.store, DenseStore):
-            return self.gather(state.snapshot(), state.device, state.keeper.k)
-        table = state.store.table.to(self._wire(state.device), copy=True)
+    def total(self) -> Snapshot:
+        """An all-reduce for a dense state. What has no fixed size, sparse cells and parts, is gathered."""
+        state, ours = self._state, self._state.snapshot()
+        self._agree(_fingerprint(ours, state.opening))
+        if self._gather is not None or state.tallies or not isinstance(state.store, DenseStore):
+            return self._gathered(ours)
+        table = state.store.table.to(self._wire, copy=True)
         table[SKIPPED] = int(state.grouped)  # a free slot carries the flag
         dist.all_reduce(table, group=self._group)
         summed = table.cpu().numpy()
         grouped, summed[SKIPPED] = bool(summed[SKIPPED]), 0
-        total = Snapshot(*occupied(summed), grouped)
-        if not state.keeper.k:
-            return total
-        mistakes = Snapshot(np.empty(0, np.int64), np.empty(0, summed.dtype), mistakes=state.keeper.read())
-        return total._replace(mistakes=self.gather(mistakes, state.device, state.keeper.k).mistakes)
+        return Snapshot(*occupied(summed), grouped, {})
 
-    def gather(self, snapshot: Snapshot, device: torch.device, keep_mistakes: int) -> Snapshot:
-        gather = self._gather or gather_all_tensors
-        ours = portable.pack(snapshot, self._settings, portable.Share())
-        gathered = [gather(tensor.to(self._wire(device)), group=self._group) for tensor in ours.values()]
-        parts = [
-            portable.unpack(dict(zip(ours, theirs, strict=True)), self._settings, self._rules)[0]
-            for theirs in zip(*gathered, strict=True)
-        ]
-        return combine(parts, keep_mistakes)
+    def total_of(self, ours: Snapshot) -> Snapshot:
+        self._agree(_ANY)
+        return self._gathered(ours)
 
-    def _wire(self, device: torch.device) -> torch.device:
-        """NCCL carries only CUDA tensors, even for a metric that counts on the CPU."""
-        if device.type == "cpu" and dist.is_initialized() and dist.get_backend(self._group) == "nccl":
-            return torch.device("cuda", torch.cuda.current_device())
+    def _agree(self, fingerprint: int) -> None:
+        """Compares the settings, in a message of one size. With unlike ones, what follows would abort or hang."""
+        settings = self._state.settings
+        identity = settings.identity | {"mistakes": settings.keep_mistakes}
+        hashes = [zlib.crc32(json.dumps(value).encode()) for value in identity.values()]
+        if settings.class_names is None:
+            hashes[list(identity).index("class_names")] = _ANY
+        ours = torch.tensor([fingerprint, *hashes], device="cpu").to(self._wire)
+        if self._gather is None:
+            dist.all_gather(
+                rows := [torch.empty_like(ours) for _ in range(dist.get_world_size(self._group))], ours, self._group
+            )
+        else:
+            rows = self._gather(ours, group=self._group)
+        fingerprints, *columns = torch.stack(rows).T.tolist()
+        for name, column in zip(identity, columns, strict=True):
+            known = {value: rank for rank, value in reversed(list(enumerate(column))) if value != _ANY}
+            if len(known) > 1:
+                first, second, *_ = sorted(known.values())
+                raise ValueError(
+                    f"Ranks {first} and {second} differ in {_CALLED.get(name, name)}, so their counts cannot be added. "
+                    "Construct the metric alike on every rank; names taken from a set or a folder need sorting."
+                )
+        copies = min(Counter(fingerprints).values())
+        if copies > 1 and _ANY not in fingerprints:
+            warnings.warn(
+                f"Every {copies} ranks have counted the same samples, so their sum counts each {copies} times. If the "
+                "batches are gathered before update, construct the metric with sync_on_compute=False. Under tensor "
+                "parallelism, pass the data-parallel group as process_group.",
+                stacklevel=2,
+            )
+
+    def _gathered(self, ours: Snapshot) -> Snapshot:
+        gather, settings = self._gather or gather_all_tensors, self._state.settings
+        tensors = portable.pack(ours, settings, portable.Share())
+        if self._state.tallies.keys() - {"mistakes"}:  # a spare byte, since some back ends cannot send nothing
+            tensors["arrays"] = torch.nn.functional.pad(tensors.get("arrays", tensors["header"][:0]), (0, 1))
+        gathered = [gather(tensor.to(self._wire), group=self._group) for tensor in tensors.values()]
+        each = [dict(zip(tensors, theirs, strict=True)) for theirs in zip(*gathered, strict=True)]
+        each = [one | ({"arrays": one["arrays"][:-1]} if "arrays" in one else {}) for one in each]
+        return snapshot.total([portable.unpack(one, settings)[0] for one in each])
+
+
+def _fingerprint(counted: Snapshot, opening: list[Tensor]) -> int:
+    """Equal on two ranks if they began with the same values and ended with the same counts. Few samples may, by chance."""
+    if not opening or (counted.sums.dtype == np.int64 and counted.sums.sum() < 4):
+        return _ANY
+    arrays = [counted.slots, counted.sums.astype(np.float32), *(corner.cpu().double().numpy() for corner in opening)]
+    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+
+
+def wire(group: Any, device: torch.device) -> torch.device:
+    """A device that the group has a back end for: NCCL carries only CUDA tensors, and nothing carries those of MPS."""
+    if not (dist.is_available() and dist.is_initialized()):
         return device
+    served = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    if device.type in served:
+        return device
+    return torch.device("cpu" if "cpu" in served else served[0])  # with no index, that is the current one
 
 
 def own_share(group: Any) -> portable.Share:

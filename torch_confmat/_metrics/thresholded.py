@@ -1,18 +1,19 @@
 """`BinaryConfusionMetrics` and `MultilabelConfusionMetrics`: yes or no, by a threshold."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
-from torch_confmat._counting.inputs import to_tensor
-from torch_confmat._counting.layout import Layout
-from torch_confmat._metrics.base import BackendName, BaseConfusionMetrics, OnInvalid
-from torch_confmat._result.classes import ClassNames, ClassRef, check_names, size_and_names
-from torch_confmat._result.matrix import Average
+from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._result.classes import ClassNames, ClassRef
+from torch_confmat._result.questions import Average
 from torch_confmat._statistics.scores import HEADLINE
+from torch_confmat._statistics.thresholds import check_tunable
 
 
 class BinaryConfusionMetrics(BaseConfusionMetrics):
-    """One score per position. Precision, recall and F1 are those of the positive class.
+    """One score per position, or a head of two. Precision, recall and F1 are those of the positive class.
 
     >>> metric = BinaryConfusionMetrics(from_logits=True)
     >>> metric.update([2.0, -1.0, 0.3, -0.2], [1, 0, 0, 0])
@@ -24,6 +25,7 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         threshold: A probability, even with logits. Positive means strictly greater.
         class_names: The negative class's name, then the positive's.
         average: None gives a key for each of the two classes. Every other average is the positive class's score.
+        class_dim: The axis of a head of two classes, or of size 1.
 
     The other arguments are those of `ConfusionMetrics`.
     """
@@ -34,7 +36,7 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         from_logits: bool | None = None,
         threshold: float = 0.5,
         class_names: ClassNames | None = None,
-        scores: str | Sequence[str] = HEADLINE,
+        scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
         zero_division: float = 0.0,
@@ -43,32 +45,41 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         beta: float = 1.0,
         weighted: bool = False,
         keep_mistakes: int = 0,
+        class_dim: int | None = None,
+        soft_targets: Literal["argmax"] | None = None,
+        curves: bool = False,
+        group_by: str | Sequence[str] = (),
+        keep_samples: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            Layout("binary", 2),
-            check_names(class_names, 2, "the number of classes"),
-            scores,
-            average,
-            ignore_index,
-            None,
-            zero_division,
-            on_invalid,
-            backend,
-            beta,
-            weighted,
-            0,  # an average without the negative class is the positive class's score
-            keep_mistakes,
-            from_logits,
-            _thresholds(threshold, 1, from_logits),
-            kwargs,
+        settings = Settings(
+            task="binary",
+            num_classes=2,
+            class_names=class_names,
+            scores=scores,
+            average=average,
+            ignore_index=ignore_index,
+            class_dim=class_dim,
+            zero_division=zero_division,
+            on_invalid=on_invalid,
+            backend=backend,
+            beta=beta,
+            weighted=weighted,
+            from_logits=from_logits,
+            soft_targets=soft_targets,
+            curves=curves,
+            group_by=group_by,
+            keep_samples=keep_samples,
+            keep_mistakes=keep_mistakes,
+            threshold=threshold,
         )
+        super().__init__(settings, **kwargs)
 
 
 class MultilabelConfusionMetrics(BaseConfusionMetrics):
     """A yes or no for each label. Counts have shape (labels, 2, 2), each label's being [[TN, FP], [FN, TP]].
 
-    `accuracy` is the share of right decisions (1 - Hamming loss), not the share of rows that are wholly right.
+    `accuracy` is the share of right decisions (1 - Hamming loss), and `exact_match` that of wholly right rows.
 
     >>> metric = MultilabelConfusionMetrics(2, from_logits=False, threshold=[0.5, 0.9])
     >>> metric.update([[0.8, 0.8], [0.1, 0.95]], [[1, 1], [0, 1]])
@@ -92,7 +103,7 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics):
         from_logits: bool | None = None,
         threshold: float | Sequence[float] | Any = 0.5,
         class_names: ClassNames | None = None,
-        scores: str | Sequence[str] = HEADLINE,
+        scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
         class_dim: int | None = None,
@@ -102,42 +113,44 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics):
         beta: float = 1.0,
         weighted: bool = False,
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
+        soft_targets: Literal["argmax"] | None = None,
+        curves: bool = False,
+        group_by: str | Sequence[str] = (),
+        keep_samples: bool = False,
         **kwargs: Any,
     ) -> None:
-        size, names = size_and_names(num_labels, class_names, "num_labels")
-        if size < 1:
-            raise ValueError(f"num_labels must be at least 1, but is {size}.")
-        if "keep_mistakes" in kwargs:
-            raise ValueError("keep_mistakes needs one prediction per row. Use a BinaryConfusionMetrics for the label.")
-        super().__init__(
-            Layout("multilabel", size),
-            names,
-            scores,
-            average,
-            ignore_index,
-            class_dim,
-            zero_division,
-            on_invalid,
-            backend,
-            beta,
-            weighted,
-            exclude_from_average,
-            0,
-            from_logits,
-            _thresholds(threshold, size, from_logits),
-            kwargs,
+        settings = Settings(
+            task="multilabel",
+            num_classes=num_labels,
+            keep_mistakes=kwargs.pop("keep_mistakes", 0),
+            class_names=class_names,
+            scores=scores,
+            average=average,
+            ignore_index=ignore_index,
+            class_dim=class_dim,
+            zero_division=zero_division,
+            on_invalid=on_invalid,
+            backend=backend,
+            beta=beta,
+            weighted=weighted,
+            from_logits=from_logits,
+            soft_targets=soft_targets,
+            curves=curves,
+            group_by=group_by,
+            keep_samples=keep_samples,
+            exclude_from_average=exclude_from_average,
+            threshold=threshold,
         )
+        super().__init__(settings, **kwargs)
 
 
-def _thresholds(given: Any, labels: int, from_logits: bool | None) -> tuple[float, ...]:
-    if from_logits not in (None, True, False):
-        raise TypeError(f"from_logits must be True or False, but is {from_logits!r}.")
-    values = to_tensor("threshold", given).cpu().double()
-    if values.shape not in ((), (labels,)):
-        raise ValueError(f"threshold has shape {tuple(values.shape)}. Give one number, or one per label ({labels}).")
-    outside = values[~((values >= 0) & (values <= 1))]
-    if len(outside):
-        raise ValueError(
-            f"threshold is a probability in [0, 1], even with from_logits=True, but is {outside[0].item()}."
-        )
-    return tuple(values.reshape(-1).tolist())
+def able_to_tune(metric: BaseConfusionMetrics, score: str) -> BaseConfusionMetrics:
+    """An empty copy whose results can answer `best_threshold(score)`."""
+    if not isinstance(metric, BinaryConfusionMetrics | MultilabelConfusionMetrics):
+        raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
+    twin = copy.deepcopy(metric)
+    twin.reset()
+    if "curves" not in twin._settings.needs:
+        twin.curves = True  # type: ignore[assignment]
+    check_tunable(twin._settings.empty.parse(score))
+    return twin

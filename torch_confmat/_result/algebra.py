@@ -1,55 +1,21 @@
-"""Ways to get a record other than by counting: from an existing matrix, by adding two, by merging classes."""
+"""Records from other records: by adding two, by merging classes, and by giving two the same classes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from torch_confmat._counting.inputs import to_tensor
 from torch_confmat._counting.layout import Layout, coalesce
-from torch_confmat._counting.mistakes import Kept, most_confident
-from torch_confmat._counting.stores import occupied
-from torch_confmat._result.classes import ClassRef, find
+from torch_confmat._result.classes import ClassRef, find, several
 from torch_confmat._statistics.counts import Counts
-from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.record import Record, describe_threshold
+from torch_confmat._tallies.protocol import Regrouping
 
 
-def read_counts(given: Any) -> Counts:
-    if isinstance(given, torch.Tensor) and given.layout is not torch.strided:
-        sparse = given.detach().cpu().to_sparse_coo().coalesce()
-        layout = _layout(tuple(sparse.shape))
-        index, values = np.ravel_multi_index(sparse.indices().numpy(), layout.shape), _widen(sparse.values())
-        index, values = index[values != 0], values[values != 0]
-    else:
-        dense = to_tensor("counts", given).cpu()
-        layout = _layout(tuple(dense.shape))
-        index, values = occupied(_widen(dense).ravel())
-    check_values(values)
-    whole = values.dtype.kind == "f" and (values == np.floor(values)).all() and values.sum() < 2**53
-    return Counts(layout, index, values.astype(np.int64) if whole else values)
-
-
-def _widen(values: torch.Tensor) -> np.ndarray:
-    return (values.double() if values.is_floating_point() else values.long()).numpy()
-
-
-def _layout(shape: tuple[int, ...]) -> Layout:
-    if len(shape) == 2 and shape[0] == shape[1] > 0:
-        return Layout("multiclass", shape[0])
-    if shape[1:] == (2, 2) and shape[0] > 0:
-        return Layout("multilabel", shape[0])
-    raise ValueError(f"counts must be square, or (labels, 2, 2) for multilabel, but has shape {shape}.")
-
-
-def check_values(values: np.ndarray) -> None:
-    bad = values[~(np.isfinite(values) & (values >= 0))]
-    if len(bad):
-        raise ValueError(f"counts must be finite and not negative, but holds {bad[0]}.")
-    if values.sum(dtype=np.float64) >= (1e150 if values.dtype.kind == "f" else 2.0**63):
-        raise ValueError("The total of the counts is too large to score. Scale them down, as floats.")
+def same_names(a: Record, b: Record) -> bool:
+    return a.names == b.names or a.all_names() == b.all_names()
 
 
 def add(a: Record, b: Record) -> Record:
@@ -58,24 +24,32 @@ def add(a: Record, b: Record) -> Record:
             f"Cannot add a {a.layout.kind} result of shape {a.layout.shape} to a {b.layout.kind} one of shape "
             f"{b.layout.shape}. Count both with the same kind of metric and the same classes."
         )
-    if a.names != b.names and a.all_names() != b.all_names():
+    if not same_names(a, b):
         raise ValueError("Cannot add results whose class names differ. Give both the same names, in the same order.")
     if a.policy != b.policy:
         raise ValueError(f"Cannot add results that are scored differently: {a.policy} and {b.policy}.")
-    index = np.concatenate([a.counts.index, b.counts.index])
-    # Only as many as the shorter list held are sure to be the most confident of the two together.
-    keep = min(a.keep_mistakes, b.keep_mistakes)
-    return replace(
-        a,
-        counts=Counts(a.layout, *coalesce(index, np.concatenate([a.counts.values, b.counts.values]))),
-        invalid=dict(Counter(a.invalid) + Counter(b.invalid)),
-        grouped=a.grouped or b.grouped,
-        keep_mistakes=keep,
-        mistakes=most_confident(a.mistakes + b.mistakes, keep),
-    )
+    both = replace(a.holding(a.snapshot().merge(b.snapshot())), remarks=tuple(dict.fromkeys(a.remarks + b.remarks)))
+    if a.threshold == b.threshold:
+        return both
+    if a.threshold and b.threshold:
+        were = " and at ".join(sorted(describe_threshold(each) for each in (a.threshold, b.threshold)))
+        both = both.remarking(f"These counts were made at different thresholds: at {were}.")
+    return replace(both, threshold=None)
 
 
-def merge_classes(record: Record, mapping: Mapping[Any, Any]) -> Record:
+def aligned(after: Record, before: Record) -> tuple[Record, Record]:
+    """Over the same classes, matched by name: each side may have predicted one that the other never saw."""
+    if (after.layout.kind, after.policy.entities) != (before.layout.kind, before.policy.entities):
+        raise ValueError("The two results are of different kinds. Count both with the same kind of metric.")
+    if after.layout == before.layout and (None in (after.names, before.names) or after.names == before.names):
+        return after, before
+    if after.layout.kind != "multiclass":
+        raise ValueError("The two results name their classes differently. Give both the same names, in the same order.")
+    names = list(dict.fromkeys(after.all_names() + before.all_names()))
+    return _renamed(after, after.all_names(), names), _renamed(before, before.all_names(), names)
+
+
+def merge_classes(record: Record, mapping: Any) -> Record:
     if record.layout.kind != "multiclass":
         raise ValueError(
             f"A {record.layout.kind} result cannot merge classes: its counts do not say which answers belong to the "
@@ -92,6 +66,11 @@ def merge_classes(record: Record, mapping: Mapping[Any, Any]) -> Record:
     names = list(dict.fromkeys(coarse))
     if all(name.isdecimal() for name in names):
         names.sort(key=int)
+    return _renamed(record, coarse, names)
+
+
+def _renamed(record: Record, coarse: Sequence[str], names: Sequence[str]) -> Record:
+    """Over the classes `names`, where each of the record's own becomes the one that `coarse` gives."""
     place = {name: index for index, name in enumerate(names)}
     group = np.array([place[name] for name in coarse])
 
@@ -106,24 +85,28 @@ def merge_classes(record: Record, mapping: Mapping[Any, Any]) -> Record:
 
     policy = record.policy
     ignored = None if policy.ignored is None else regroup((policy.ignored,), "ignored")[0]
-    moved = (Kept(kept.id, int(move(kept.cell)), kept.margin) for kept in record.mistakes)
+    layout = Layout("multiclass", len(names))
+    parts = {name: part.regrouped(Regrouping(move, layout)) for name, part in record.parts.items()}
     return replace(
         record,
-        counts=Counts(Layout("multiclass", len(names)), *coalesce(move(record.counts.index), record.counts.values)),
+        counts=Counts(layout, *coalesce(move(record.counts.index), record.counts.values)),
         names=tuple(names),
         policy=replace(policy, ignored=ignored, excluded=regroup(policy.excluded, "excluded from the averages")),
-        mistakes=tuple(kept for kept in moved if kept.cell // len(names) != kept.cell % len(names)),
+        parts={name: part for name, part in parts.items() if part is not None},
+        asked=record.asked._replace(
+            scores=tuple(each for each in record.asked.scores if not record.parse(each[1]).row.needs)
+        ),
     )
 
 
-def _fine_to_coarse(mapping: Mapping[Any, Any]) -> list[tuple[ClassRef, str]]:
-    if not isinstance(mapping, Mapping):
+def _fine_to_coarse(mapping: Any) -> list[tuple[ClassRef, str]]:
+    if not hasattr(mapping, "items"):
         raise TypeError("merge_classes takes {fine class: coarse name} or {coarse name: [fine classes]}.")
     pairs = []
     for key, value in mapping.items():
-        value = value.tolist() if hasattr(value, "tolist") else value
-        if isinstance(value, list | tuple | set | frozenset | range):
-            pairs += [(fine, str(key)) for fine in value]
+        fines = several(value, f"The value for {key!r}")
+        if fines is None:
+            pairs.append((key, str(value.tolist() if hasattr(value, "tolist") else value)))
         else:
-            pairs.append((key, str(value)))
+            pairs += [(fine, str(key)) for fine in fines]
     return pairs

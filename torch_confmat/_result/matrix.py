@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
@@ -11,24 +10,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._result import algebra, saved
-from torch_confmat._result.classes import ClassNames, ClassRef, check_names, find, find_excluded, integer
-from torch_confmat._statistics.changes import Changes, changes
+from torch_confmat._result import algebra, given, questions, saved
+from torch_confmat._result.classes import ClassNames, ClassRef, check_names, find_excluded
+from torch_confmat._result.files import write_atomically
+from torch_confmat._result.groups import Groups
+from torch_confmat._result.questions import Default, public
+from torch_confmat._statistics import curves, thresholds
+from torch_confmat._statistics.changes import Changes
+from torch_confmat._statistics.grouped import Grouped, value
 from torch_confmat._statistics.intervals import intervals
+from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import GROUPED_NOTE, Confusion, Record
-from torch_confmat._statistics.scores import Policy, check_choice
-from torch_confmat._views import frames, page, text
+from torch_confmat._statistics.scorer import Policy, Ranking
+from torch_confmat._views import frames, page, plain, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
-Average = Literal["macro", "micro", "weighted"]
-
 
 class Mistake(NamedTuple):
+    """`margin` is NaN for a hard label."""
+
     id: int | str
     actual: str
     predicted: str
@@ -65,8 +69,8 @@ class ConfusionMatrix:
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
     ) -> None:
         if hasattr(counts, "columns"):
-            class_names = _labels_of(counts, class_names)
-        cells = algebra.read_counts(counts)
+            counts, class_names = given.read_table(counts, class_names)
+        cells = given.read_counts(counts)
         names = check_names(class_names, cells.layout.size, "the number of classes in counts")
         policy = Policy(zero_division, excluded=find_excluded(exclude_from_average, names, cells.layout))
         self._record = Record(cells, names, policy)
@@ -109,37 +113,118 @@ class ConfusionMatrix:
         """What to bear in mind when reading the scores. The table and the report show these too."""
         return self._record.notes()
 
-    @overload
-    def score(self, name: str, average: Average = "macro", *, beta: float | None = None) -> float: ...
-    @overload
-    def score(self, name: str, average: None, *, beta: float | None = None) -> Any: ...
-    def score(self, name: str, average: Average | None = "macro", *, beta: float | None = None) -> float | Tensor:
-        """A float, or with `average=None` a tensor in class order. Scores of the whole matrix are always floats.
+    @property
+    def threshold(self) -> float | tuple[float, ...] | None:
+        """The threshold that was counted at, or one for each label. None if there was none, or several."""
+        return questions.one_or_each(self._record.threshold)
 
-        >>> ConfusionMatrix([[3, 1], [0, 4]]).score("recall", average=None)
-        tensor([0.7500, 1.0000], dtype=torch.float64)
+    @overload
+    def score(self, name: str, average: Default = "auto", *, beta: float | None = None, of: ClassRef) -> float: ...
+    @overload
+    def score(self, name: str, average: Default | None = "auto", *, beta: float | None = None) -> Any: ...
+    def score(
+        self, name: str, average: Default | None = "auto", *, beta: float | None = None, of: ClassRef | None = None
+    ) -> Any:
+        """A float, or with `average=None` a tensor in class order. "auto" is macro, or for entities micro.
+
+        >>> result = ConfusionMatrix([[3, 1], [0, 4]], ["dog", "cat"])
+        >>> result.score("recall", average=None), result.score("recall", of="dog")
+        (tensor([0.7500, 1.0000], dtype=torch.float64), 0.75)
         """
-        return _public(self._ready(name, average, beta).scorer.score(name, average))
+        record, parsed, place = questions.about(self._record, name, average, beta, of)
+        found = value(record, parsed)[place]
+        questions.warn_if_loose(record, parsed)
+        return public(found)
 
     def interval(
         self,
         name: str,
-        average: Average | None = "macro",
+        average: Default | None = "auto",
         level: float = 0.95,
         *,
         beta: float | None = None,
         seed: int = 0,
+        of: ClassRef | None = None,
+        cluster: str | None = None,
     ) -> tuple[Any, Any]:
-        """The low and high end of a confidence interval, each in the form that `score` gives.
+        """The ends of a confidence interval, each in the form that `score` gives. `cluster` resamples whole groups.
 
         >>> low, high = ConfusionMatrix([[45, 5], [5, 45]]).interval("accuracy")
         >>> round(low, 3), round(high, 3)
         (0.826, 0.945)
         """
-        [(low, high)] = intervals(self._ready(name, average, beta), [name], average, level, seed)
-        if self._record.grouped:
+        record, parsed, place = questions.about(self._record, name, average, beta, of)
+        [bounds] = intervals(record, [parsed], level, seed, cluster)
+        assert bounds is not None
+        if record.grouped and not (cluster or parsed.grouping):
             warnings.warn(GROUPED_NOTE, stacklevel=2)
-        return _public(low), _public(high)
+        return public(bounds[0][place]), public(bounds[1][place])
+
+    def error_bound(self, name: str, average: Default | None = "auto") -> Any:
+        """How far a ranking score can be from the exact one, in the form that `score` gives. 0.0 when it is exact."""
+        record, parsed, _ = questions.about(self._record, name, average)
+        if isinstance(parsed.row, Ranking) and not parsed.grouping:
+            return public(parsed.row.value_and_bound(record.scorer, parsed.average)[1])
+        return public(np.zeros_like(value(record, parsed)))
+
+    def curve(self, kind: Literal["roc", "pr", "calibration"], of: ClassRef | None = None) -> curves.Curve:
+        """A named tuple of tensors, with thresholds as probabilities. Without `of`, all classes or labels are pooled.
+
+        >>> from torch_confmat import evaluate
+        >>> result = evaluate(preds=[0.2, 0.4, 0.9], target=[0, 1, 1], task="binary", from_logits=False, curves=True)
+        >>> result.curve("roc").tpr.tolist()
+        [0.0, 0.5, 1.0, 1.0]
+        """
+        return curves.curve(self._record.scorer, kind, questions.which(self._record, of), torch.from_numpy)
+
+    def best_threshold(self, score: str = "f1", *, at_least: Mapping[str, float] | None = None) -> Any:
+        """The probability at which `score` is best while each score in `at_least` reaches its floor.
+
+        It lies between two scores that were seen. For multilabel it is a tensor with one for each label.
+
+        >>> from torch_confmat import evaluate
+        >>> result = evaluate(preds=[0.1, 0.3, 0.9], target=[0, 1, 1], task="binary", from_logits=False, curves=True)
+        >>> result.best_threshold(), result.at_threshold(0.2).score("f1")
+        (0.2, 1.0)
+        """
+        record = self._record
+        found = thresholds.best(record, record.parse(score), questions.floors(record, at_least))
+        return public(found if record.multilabel else found[0])
+
+    def at_threshold(self, threshold: Any) -> "ConfusionMatrix":
+        """The result that a metric with this threshold, or one for each label, would have given."""
+        return self._of(thresholds.moved(self._record, questions.thresholds(threshold, self._record.layout.matrices)))
+
+    def by(self, grouping: str) -> Groups:
+        """A result for each group, from a metric with `group_by`.
+
+        >>> from torch_confmat import evaluate
+        >>> result = evaluate(preds=[0, 1, 1, 1], target=[0, 1, 0, 1], groups={"site": ["a", "a", "b", "b"]})
+        >>> result.by("site").worst(1, "accuracy")
+        [GroupScore(key='b', value=0.5, size=2)]
+        """
+        return Groups(Grouped(self._record, grouping), self._of)
+
+    def paired_test(
+        self,
+        before: "ConfusionMatrix",
+        score: str = "accuracy",
+        average: Default = "auto",
+        *,
+        cluster: str | None = None,
+        level: float = 0.95,
+        seed: int = 0,
+    ) -> PairedTest:
+        """Whether this result really differs from `before`, on the same samples or with `cluster` the same groups.
+
+        >>> from torch_confmat import evaluate
+        >>> old, new = (evaluate(preds=[p] * 6 + [0], target=[1] * 6 + [0], ids=range(7)) for p in (0, 1))
+        >>> round(new.paired_test(old).p_value, 5)
+        0.03125
+        """
+        return questions.paired_test(
+            self._record, record_of(before, "paired_test"), score, average, cluster, level, seed
+        )
 
     def normalized(self, over: Literal["true", "pred", "all", "actual", "predicted"] = "true") -> Tensor:
         """The counts as shares of their row ("true"), their column ("pred") or the matrix ("all"). Empty ones stay 0.
@@ -165,7 +250,7 @@ class ConfusionMatrix:
         >>> ConfusionMatrix([[6, 2], [1, 9]], ["dog", "cat"]).top_confusions(1)
         [Confusion(actual='dog', predicted='cat', count=2, rate=0.25)]
         """
-        return self._record.confusions(_how_many(k))
+        return self._record.confusions(questions.how_many(k))
 
     def mistakes(self, actual: ClassRef | None = None, predicted: ClassRef | None = None) -> list[Mistake]:
         """The kept mistakes, most confident first. Give a class's name or index to see one row, column or cell.
@@ -176,28 +261,25 @@ class ConfusionMatrix:
         >>> metric.result().mistakes(actual="dog")
         [Mistake(id='a.png', actual='dog', predicted='cat', margin=3.0)]
         """
-        record = self._record
-        if not record.keep_mistakes:
-            raise ValueError("No mistakes were kept. Construct the metric with keep_mistakes=k, and give update `ids`.")
-        row, column = (None if c is None else find([c], record.names, record.layout)[0] for c in (actual, predicted))
-        return [
-            Mistake(kept.id, *record.cell_names(kept.cell), kept.margin)
-            for kept in record.mistakes
-            if row in (None, kept.cell // record.layout.side) and column in (None, kept.cell % record.layout.side)
-        ]
+        record, side = self._record, self._record.layout.side
+        row, column = questions.which(record, actual), questions.which(record, predicted)
 
-    def compare(self, other: "ConfusionMatrix", k: int = 5, average: Average = "macro") -> Comparison:
+        def wanted(cell: int) -> bool:
+            if record.multilabel:  # a label is actual in its false negatives, and predicted in its false positives
+                return row in (None, cell // 4 if cell & 2 else -1) and column in (None, cell // 4 if cell & 1 else -1)
+            return row in (None, cell // side) and column in (None, cell % side)
+
+        kept = record.mistakes() or record.scorer.part("mistakes")
+        return [Mistake(key, *record.cell_names(cell), margin) for key, cell, margin in kept.entries if wanted(cell)]
+
+    def compare(self, other: "ConfusionMatrix", k: int = 5, average: Default = "auto") -> Comparison:
         """What changed since `other`: every score, and the `k` classes and confusions that moved most each way.
 
         >>> before, after = ConfusionMatrix([[2, 2], [0, 4]]), ConfusionMatrix([[4, 0], [0, 4]])
         >>> after.compare(before).scores["accuracy"]
         ScoreChange(before=0.75, after=1.0, change=0.25)
         """
-        if not isinstance(other, ConfusionMatrix):
-            raise TypeError(f"compare takes a ConfusionMatrix, such as metric.result(), not a {type(other).__name__}.")
-        if average not in ("macro", "micro", "weighted"):
-            raise ValueError(f"Unknown average {average!r}. Choose from: 'macro', 'micro', 'weighted'.")
-        return Comparison(**vars(changes(other._record, self._record, _how_many(k), average)))
+        return Comparison(**vars(questions.compare(self._record, record_of(other, "compare"), k, average)))
 
     def merge_classes(self, mapping: Mapping[Any, Any]) -> "ConfusionMatrix":
         """Rolls classes up, from `{fine: coarse}` or `{coarse: [fine, ...]}`. Classes not named stay as they are.
@@ -208,24 +290,45 @@ class ConfusionMatrix:
         """
         return self._of(algebra.merge_classes(self._record, mapping))
 
-    def plot(self, ax: "Axes | None" = None) -> "tuple[Figure, Axes]":
-        """A heat map; with many classes, the most confused ones beside the top confusions. Needs the `plot` extra."""
-        from torch_confmat._views import figure
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        kind: Literal["matrix", "roc", "pr", "calibration"] = "matrix",
+        of: ClassRef | None = None,
+    ) -> "tuple[Figure, Axes]":
+        """A heat map or a curve. With many classes it draws the worst of them. Needs the `plot` extra."""
+        if ax is not None and not hasattr(ax, "figure"):
+            raise TypeError(f"ax must be a matplotlib Axes, but is {ax!r}. For a curve, pass kind='roc'.")
+        from torch_confmat._views import curve_figure, figure
 
-        return figure.draw(self._record, ax)
+        if kind == "matrix":
+            return figure.draw(self._record, ax)
+        return curve_figure.draw(self._record, kind, questions.which(self._record, of), ax)
 
-    def to_pandas(
-        self, table: Literal["matrix", "classes", "confusions"] = "matrix", *, escape_formulas: bool = False
-    ) -> "DataFrame":
-        """The matrix, the per-class scores, or every confusion. Needs the `pandas` extra.
+    def to_pandas(self, table: frames.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
+        """The matrix, the per-class scores, every confusion, or the kept rows. Needs the `pandas` extra.
 
-        With `escape_formulas`, a name that a spreadsheet would run as a formula gets a leading apostrophe.
+        With `escape_formulas`, a name or id that a spreadsheet would run as a formula gets a leading apostrophe.
         """
         return frames.build(self._record, table, escape_formulas)
 
-    def to_html(self, path: str | os.PathLike[str], *, title: str = "Confusion matrix") -> Path:
-        """Writes one self-contained page, and returns its path. Needs the `report` extra."""
-        return saved.write_atomically(path, page.render([page.frame(self._record)], title))
+    def to_dict(self) -> dict[str, Any]:
+        """The table's figures as plain JSON values, with None for NaN.
+
+        >>> ConfusionMatrix([[3, 1], [0, 4]], ["dog", "cat"]).to_dict()["classes"]["dog"]["recall"]
+        0.75
+        """
+        return plain.figures(self._record)
+
+    def to_html(
+        self, path: str | os.PathLike[str], *, title: str = "Confusion matrix", show: Callable[[Any], Any] | None = None
+    ) -> Path:
+        """Writes one self-contained page, and returns its path. Needs the `report` extra.
+
+        `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake.
+        """
+        return write_atomically(path, page.single(self._record, title, show))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the whole result as JSON, atomically, and returns its path."""
@@ -247,14 +350,7 @@ class ConfusionMatrix:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConfusionMatrix):
             return NotImplemented
-        a, b = self._record, other._record
-        return (
-            (a.layout, a.policy, a.invalid, a.grouped, a.mistakes)
-            == (b.layout, b.policy, b.invalid, b.grouped, b.mistakes)
-            and (a.names == b.names or a.all_names() == b.all_names())
-            and np.array_equal(a.counts.index, b.counts.index)
-            and np.array_equal(a.counts.values, b.counts.values)
-        )
+        return questions.same(self._record, other._record)
 
     def __str__(self) -> str:
         return text.render(self._record)
@@ -263,15 +359,11 @@ class ConfusionMatrix:
         layout = self._record.layout
         return f"ConfusionMatrix({layout.kind}, shape={layout.shape}, total={text.amount(self.total)})"
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         return page.embed(self._record)
 
-    def _ready(self, name: str, average: str | None, beta: float | None) -> Record:
-        check_choice(name, average)
-        record = self._record
-        if record.total == 0:
-            warnings.warn(NO_DATA, stacklevel=3)
-        return record if beta is None else replace(record, policy=replace(record.policy, beta=beta))
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self) if printer.indentation else str(self))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         counts = self._record.counts
@@ -286,22 +378,7 @@ class ConfusionMatrix:
         return torch.from_numpy(dense.reshape(shape))
 
 
-def _labels_of(table: "DataFrame", class_names: ClassNames | None) -> ClassNames:
-    """A crosstab lacks the classes that never came up, and can be square with its rows and columns out of step."""
-    rows = list(map(str, table.index))
-    if rows != list(map(str, table.columns)):
-        raise ValueError(
-            "The rows and columns of counts name different classes. Give both the same ones with "
-            "counts.reindex(index=classes, columns=classes, fill_value=0)."
-        )
-    return rows if class_names is None else class_names
-
-
-def _public(values: np.ndarray) -> Any:
-    return torch.from_numpy(values) if values.ndim else float(values)
-
-
-def _how_many(k: int) -> int:
-    if integer("k", k) < 0:
-        raise ValueError(f"k must not be negative, but is {k}.")
-    return int(k)
+def record_of(result: Any, method: str = "This") -> Record:
+    if not isinstance(result, ConfusionMatrix):
+        raise TypeError(f"{method} takes a ConfusionMatrix, such as metric.result(), not a {type(result).__name__}.")
+    return result._record

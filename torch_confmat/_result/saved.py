@@ -1,48 +1,52 @@
 """The saved form of a result: versioned JSON, described in docs/saving.md."""
 
+import base64
 import json
 import math
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torch_confmat._counting.layout import FAULT_NAMES, Layout
-from torch_confmat._counting.mistakes import MAX_MISTAKES, Kept
-from torch_confmat._result.algebra import check_values
 from torch_confmat._result.classes import check_names
+from torch_confmat._result.files import local_path, write_atomically
+from torch_confmat._result.given import check_values
 from torch_confmat._statistics.counts import Counts
-from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scores import Policy
+from torch_confmat._statistics.record import Asked, Record
+from torch_confmat._statistics.scorer import EMPTY_RULES, Policy
+from torch_confmat._tallies import snapshot
+from torch_confmat._tallies.mistakes import MAX_MISTAKES
 
 FORMAT = "torch_confmat.ConfusionMatrix"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 30
 
-
-def write_atomically(path: str | os.PathLike[str], text: str) -> Path:
-    """A reader, or a crash, finds the old file or the new one and never a part of either."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return path
+# Each optional field, and what its absence means.
+_OPTIONAL: dict[str, Any] = {
+    "threshold": None,
+    "scores": dict(Asked().scores),
+    "average": Asked().average,
+    "remarks": [],
+    "empty": "keep",
+    "entities": False,
+}
 
 
-def dumps(record: Record) -> str:
-    policy = record.policy
-    document = {
+def document(record: Record) -> dict[str, Any]:
+    policy, (fields, arrays) = record.policy, snapshot.dump(record.parts)
+    optional = {
+        "threshold": record.threshold,
+        "scores": dict(record.asked.scores),
+        "average": record.asked.average,
+        "remarks": list(record.remarks),
+        "empty": policy.empty,
+        "entities": policy.entities,
+    }
+    return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": fields["version"],
         "kind": record.layout.kind,
         "size": record.layout.size,
         "class_names": record.names,
@@ -53,18 +57,20 @@ def dumps(record: Record) -> str:
         "excluded": policy.excluded,
         "invalid": record.invalid,
         "grouped": record.grouped,
-        "keep_mistakes": record.keep_mistakes,
-        "mistakes": [
-            (kept.id, kept.cell, None if math.isinf(kept.margin) else kept.margin) for kept in record.mistakes
-        ],
+        **fields,
         "cells": record.counts.index.tolist(),
         "counts": record.counts.values.tolist(),
+        **{name: value for name, value in optional.items() if value != _OPTIONAL[name]},
+        **({"arrays": base64.b64encode(arrays).decode()} if "parts" in fields else {}),
     }
-    return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
 
 
-def save(record: Record, path: str | os.PathLike[str]) -> Path:
-    text = dumps(record)
+def dumps(record: Record, **more: Any) -> str:
+    return json.dumps(document(record) | more, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def save(record: Record, path: str | os.PathLike[str], **more: Any) -> Path:
+    text = dumps(record, **more)
     _check_size(path, len(text))
     return write_atomically(path, text)
 
@@ -75,8 +81,8 @@ def _check_size(path: str | os.PathLike[str], size: int) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Record:
-    _check_size(path, os.path.getsize(path))
-    return loads(Path(path).read_bytes(), path)
+    _check_size(path, local_path(path).stat().st_size)
+    return loads(local_path(path).read_bytes(), path)
 
 
 def loads(text: str | bytes, path: str | os.PathLike[str]) -> Record:
@@ -106,6 +112,8 @@ def _expect(sound: Any, field: str) -> None:
 
 
 def _decode(document: dict[str, Any]) -> Record:
+    document = _OPTIONAL | document
+
     def get(field: str, *types: type) -> Any:
         _expect(field in document and type(document[field]) in types, field)
         return document[field]
@@ -115,7 +123,7 @@ def _decode(document: dict[str, Any]) -> Record:
         return document[field]
 
     null = type(None)
-    _expect(get("version", int) == VERSION, "version")
+    _expect(get("version", int) >= 1, "version")
     kind, size = get("kind", str), get("size", int)
     _expect(kind in ("multiclass", "binary", "multilabel"), "kind")
     _expect(size == 2 if kind == "binary" else size > 0, "size")
@@ -134,16 +142,27 @@ def _decode(document: dict[str, Any]) -> Record:
     _expect(ignored is None or 0 <= ignored < size, "ignored")
     _expect(all(0 <= each < size for each in excluded), "excluded")
     zero_division = get("zero_division", int, float, null)
-    policy = Policy(math.nan if zero_division is None else zero_division, get("beta", int, float), ignored, excluded)
+    _expect(get("empty", str) in EMPTY_RULES, "empty")
+    rules = get("beta", int, float), ignored, excluded, document["empty"], get("entities", bool)
+    policy = Policy(math.nan if zero_division is None else zero_division, *rules)
 
     invalid = get("invalid", dict)
     _expect(all(name in FAULT_NAMES and type(n) is int and n > 0 for name, n in invalid.items()), "invalid")
     keep = get("keep_mistakes", int)
     _expect(len(items("mistakes", list)) <= keep <= MAX_MISTAKES, "keep_mistakes")
-    mistakes = []
     for entry in document["mistakes"]:
         _expect(len(entry) == 3 and type(entry[0]) in (int, str) and type(entry[1]) is int, "mistakes")
-        kept = Kept(entry[0], entry[1], math.inf if entry[2] is None else float(entry[2]))
-        _expect(0 <= kept.cell < layout.cells and kept.margin >= 0, "mistakes")
-        mistakes.append(kept)
-    return Record(Counts(layout, index, values), names, policy, invalid, get("grouped", bool), keep, tuple(mistakes))
+        _expect(0 <= entry[1] < layout.cells and (entry[2] is None or entry[2] >= 0), "mistakes")
+    parts = snapshot.load(document, base64.b64decode(get("arrays", str)) if document["version"] > 1 else b"")
+
+    threshold = None if get("threshold", list, null) is None else tuple(map(float, items("threshold", int, float)))
+    _expect(
+        threshold is None or (len(threshold) in (1, layout.matrices) and all(0 <= t <= 1 for t in threshold)),
+        "threshold",
+    )
+    asked, remarks = Asked(tuple(get("scores", dict).items()), get("average", str, null)), tuple(items("remarks", str))
+    record = Record(
+        Counts(layout, index, values), names, policy, invalid, get("grouped", bool), parts, threshold, asked, remarks
+    )
+    record.asked_names()  # refuses any that is no score
+    return record

@@ -1,12 +1,24 @@
 """What differs between two results, with classes matched by name."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from torch_confmat._statistics.record import Record, largest
-from torch_confmat._statistics.scores import SCORES, Scorer, divide
+from torch_confmat._counting.layout import Layout
+from torch_confmat._statistics.counts import Counts
+from torch_confmat._statistics.grouped import value
+from torch_confmat._statistics.paired import PairedTest
+from torch_confmat._statistics.record import Record, describe_threshold, largest
+from torch_confmat._statistics.replay import NotKept
+from torch_confmat._statistics.scorer import divide
+from torch_confmat._statistics.scores import of_counts
+
+NO_TEST = (
+    "No change is marked significant: on the same samples that depends on which ones changed, and two matrices do not "
+    "say. Count both with keep_samples=True for a paired test."
+)
 
 
 class ScoreChange(NamedTuple):
@@ -44,11 +56,22 @@ class Changes:
     only_before: list[str]
     only_after: list[str]
     notes: list[str]
+    test: PairedTest | None = None
+    tested: str = ""  # the name of its score
 
 
 def changes(before: Record, after: Record, k: int, average: str) -> Changes:
     if before.layout.kind != after.layout.kind:
         raise ValueError(f"Cannot compare a {after.layout.kind} result with a {before.layout.kind} one.")
+    if before.policy.entities != after.policy.entities:
+        raise ValueError("Cannot compare counts of entities with counts of samples or tokens.")
+    # Both are scored alike, so that a changed setting does not pass for a changed model.
+    before = replace(
+        before, policy=replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
+    )
+    asked = _asked_of_parts(before, after)
+    if after.layout.sparse and (before.layout, before.names) == (after.layout, after.names):
+        before, after = _seen_only(before, after)
     old_names, new_names = before.all_names(), after.all_names()
     place = {name: index for index, name in enumerate(new_names)}
     moved = np.array([place.get(name, -1) for name in old_names])
@@ -57,28 +80,22 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
     if len(old) == 0:
         raise ValueError("The two results share no class name. Give both the same class_names.")
 
-    notes = [
-        "No change is marked significant: on the same samples that depends on which ones changed, and two matrices "
-        "do not say."
-    ]
+    notes = [NO_TEST]
+    if before.threshold and after.threshold and before.threshold != after.threshold:
+        was, now = (describe_threshold(each) for each in (before.threshold, after.threshold))
+        notes.append(f"The thresholds differ: {was} before, and {now} after.")
     if len(old) < max(len(old_names), len(new_names)):
         notes.append("The classes differ, so the overall scores are not over the same task.")
-    elif not np.allclose(before.scorer.classes.support[old], after.scorer.classes.support[new], rtol=1e-9, atol=0):
+    elif not np.allclose(_sizes(before)[old], _sizes(after)[new], rtol=1e-9, atol=0):
         notes.append("The class sizes differ, so these are not the same samples. Earlier confusions are scaled to fit.")
     if {old_names[index] for index in before.policy.excluded} != {new_names[index] for index in after.policy.excluded}:
         notes.append("The two leave different classes out of their averages.")
     if (np.diff(new) < 0).any():
         notes.append("The classes are in another order, which by itself changes the linear and quadratic kappa.")
 
-    # Both are scored alike, so that a changed setting does not pass for a changed model.
-    old_scorer = Scorer(
-        before.counts, replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
-    )
-    scores = {}
-    for name in SCORES:
-        was, now = float(old_scorer.score(name, average)), float(after.scorer.score(name, average))
-        scores[name] = ScoreChange(was, now, now - was)
-    was_f1, now_f1 = old_scorer.score("f1", None)[old], after.scorer.score("f1", None)[new]
+    pairs = {name: (before.score(name, average), after.score(name, average)) for name in of_counts(after.policy)}
+    scores = {name: ScoreChange(float(a), float(b), float(b - a)) for name, (a, b) in (pairs | asked).items()}
+    was_f1, now_f1 = before.score("f1", None)[old], after.score("f1", None)[new]
 
     def classes(sign: int) -> list[ClassChange]:
         return [
@@ -90,6 +107,39 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
     only_before = [old_names[index] for index in np.flatnonzero(moved < 0)]
     only_after = [new_names[index] for index in np.setdiff1d(np.arange(len(new_names)), new)]
     return Changes(scores, classes(1), classes(-1), grew, shrank, only_before, only_after, notes)
+
+
+def _sizes(record: Record) -> np.ndarray:
+    """The support of each class. That of "(none)" is the model's doing, so it counts as one in every result."""
+    support = record.scorer.classes.support
+    return (
+        np.where(np.arange(len(support)) == record.policy.ignored, 1.0, support) if record.policy.entities else support
+    )
+
+
+def _asked_of_parts(before: Record, after: Record) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The scores beyond those of the counts that the later one was asked for, where both have them."""
+    found = {}
+    for name in after.asked_names().values():
+        if name.row.needs or name.grouping:
+            with contextlib.suppress(NotKept):
+                found[name.text] = value(before, name), value(after, name)
+    return found
+
+
+def _seen_only(*records: Record) -> list[Record]:
+    """The same records without the classes that none of them has seen, so that the cost follows those that one has."""
+    policies = [record.policy for record in records]
+    named = [[0, *policy.excluded, policy.ignored or 0] for policy in policies]
+    kept = np.unique(np.concatenate([*named, *(c for r in records for c in (r.counts.actual, r.counts.predicted))]))
+    layout, names = Layout("multiclass", len(kept)), tuple(map(records[0].name, kept.tolist()))
+    found = []
+    for record, policy in zip(records, policies, strict=True):
+        index = kept.searchsorted(record.counts.actual) * len(kept) + kept.searchsorted(record.counts.predicted)
+        ignored = None if policy.ignored is None else int(kept.searchsorted(policy.ignored))
+        policy = replace(policy, ignored=ignored, excluded=tuple(kept.searchsorted(policy.excluded).tolist()))
+        found.append(Record(Counts(layout, index, record.counts.values, places=kept), names, policy))
+    return found
 
 
 def _confusions(before: Record, after: Record, moved: np.ndarray, k: int) -> list[list[ConfusionChange]]:
@@ -113,7 +163,10 @@ def _confusions(before: Record, after: Record, moved: np.ndarray, k: int) -> lis
     old_support = np.zeros_like(new.sums.support)
     old_support[moved[moved >= 0]] = old.sums.support[moved >= 0]
     # A class that was absent before has no rate to compare with: NaN, which ranks nowhere.
-    change = now - was * divide(new.sums.support, old_support).ravel()[cells // side]
+    scale = divide(new.sums.support, old_support).ravel()
+    if after.policy.entities:
+        scale[after.policy.ignored] = 1
+    change = now - was * scale[cells // side]
     change[np.abs(change) <= 1e-9 * now] = 0
     return [
         [

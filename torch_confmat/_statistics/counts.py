@@ -1,9 +1,11 @@
 """The plain data that scores and views are computed from: occupied cells, and their sums by class."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from torch_confmat._counting.layout import Layout
 
@@ -19,6 +21,7 @@ class Counts:
     layout: Layout
     index: np.ndarray
     values: np.ndarray
+    places: np.ndarray | None = field(default=None, kw_only=True)  # the classes' own indices, if some were left out
 
     def __post_init__(self) -> None:
         side = self.layout.side
@@ -49,12 +52,46 @@ class Counts:
 
     def _by_class(self, classes: np.ndarray, values: np.ndarray) -> np.ndarray:
         layout = self.layout
-        length = layout.matrices * layout.side
+        sums = self._add_up(classes, values, layout.matrices * layout.side)
+        return sums.reshape(*sums.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
+
+    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
         if values.ndim == 1:
-            sums = np.bincount(classes, values, length).astype(np.float64, copy=False)
-        else:
-            sums = np.stack([np.bincount(classes, row, length) for row in values])
-        return sums.reshape(*values.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
+            return np.bincount(classes, values, length).astype(np.float64, copy=False)
+        if len(classes) * length <= 4096:
+            return values @ (classes[:, None] == np.arange(length)).astype(np.float64)
+        return np.stack([np.bincount(classes, row, length) for row in values])
+
+
+@dataclass(frozen=True, eq=False)
+class Stacked(Counts):
+    """A batch of `height` matrices, each with cells of its own: `owner` says whose a cell is."""
+
+    owner: np.ndarray
+    height: int
+
+    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
+        return super()._add_up(self.owner * length + classes, values, self.height * length).reshape(-1, length)
+
+
+@dataclass(frozen=True, eq=False)
+class Resampled(Counts):
+    """A batch of matrices, each the sum of the same units, taken as often as a column of `times` says."""
+
+    owner: np.ndarray
+    times: np.ndarray  # (units, matrices)
+
+    def taken(self, times: np.ndarray) -> "Resampled":
+        """Shares what is known of the cells, so call it only on counts that have not been scored."""
+        twin = copy.copy(self)
+        twin.__dict__["times"] = times
+        return twin
+
+    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
+        held = np.flatnonzero(values)
+        where, amounts = np.stack([classes[held], self.owner[held]]), values[held].astype(np.float64)
+        units = torch.sparse_coo_tensor(where, amounts, (length, len(self.times)), device="cpu", check_invariants=False)
+        return np.ascontiguousarray(torch.sparse.mm(units, torch.from_numpy(self.times)).numpy().T)
 
 
 class Sums:

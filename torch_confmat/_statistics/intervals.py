@@ -1,4 +1,4 @@
-"""Confidence intervals for scores, assuming that samples are independent."""
+"""Confidence intervals for scores. Those that resample whole rows or groups are in `resampling`."""
 
 import math
 from collections.abc import Sequence
@@ -6,93 +6,141 @@ from statistics import NormalDist
 
 import numpy as np
 
+from torch_confmat._statistics import ranking, resampling
 from torch_confmat._statistics.counts import Counts
+from torch_confmat._statistics.grouped import value
+from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scores import CLASS_SCORES, Ratio, Scorer, divide
+from torch_confmat._statistics.resampling import Bounds
+from torch_confmat._statistics.scorer import (
+    ClassRatio,
+    Ranking,
+    Ratio,
+    Scorer,
+    Share,
+    class_levels,
+    divide,
+    pooled_levels,
+)
+from torch_confmat._statistics.scores import ratio, score
 
 RESAMPLES = 2000
 MAX_RESAMPLED = 250_000  # occupied cells, or classes
 MAX_RESAMPLED_CLASSES = 10_000  # with average=None, where every resample of every class is held
 _CHUNK = 1 << 20
-_PROPORTIONS = ("precision", "recall", "specificity", "npv", "fpr", "fnr", "iou")
-
-Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def refusal(record: Record, name: str, average: str | None) -> str | None:
-    """Why these counts cannot support an interval, if they cannot."""
+def check_level(level: float) -> None:
+    if not 0.5 <= level <= 0.999:
+        raise ValueError(f"level must be from 0.5 to 0.999, such as 0.95, but is {level!r}.")
+
+
+def needs_rows(record: Record, name: Name) -> str | None:
+    """Why the counts alone cannot support an interval, if they cannot."""
     if record.weighted:
-        return (
-            "Weighted counts cannot support an interval: they no longer say how many samples there were. Count "
-            "without weights too, and take the interval from that."
-        )
-    if record.layout.matrices > 1 and (average is not None or name == "accuracy"):
-        return (
-            "An interval across multilabel labels depends on how the labels go together within a sample, which the "
-            "counts do not hold. Ask for each label's interval of a per-label score, with average=None."
-        )
+        return "Weighted counts cannot support an interval: they no longer say how many samples there were."
+    if name.row.needs and name.row.interval == "resampled":
+        return f"An interval of {name.base} resamples the rows, which the counts do not hold."
+    if record.layout.matrices > 1 and not name.row.needs and not name.per_class("multilabel"):
+        return "An interval across labels depends on how they go together in a sample, which the counts do not hold."
     return None
 
 
-def intervals(record: Record, names: Sequence[str], average: str | None, level: float, seed: int) -> list[Bounds]:
-    """Scores that need resampling share the same resamples."""
-    if not 0.5 <= level <= 0.999:
-        raise ValueError(f"level must be from 0.5 to 0.999, such as 0.95, but is {level!r}.")
-    for name in names:
-        if reason := refusal(record, name, average):
-            raise ValueError(reason)
+def intervals(
+    record: Record, names: Sequence[Name], level: float, seed: int, cluster: str | None = None, quick: bool = False
+) -> list[Bounds | None]:
+    """Scores that need their cells resampled share the same resamples. With `quick`, none is resampled: it is None."""
+    check_level(level)
     z = NormalDist().inv_cdf((1 + level) / 2)
-    found = {}
+    found: dict[Name, Bounds | None] = {}
     for name in names:
+        reason = needs_rows(record, name)
+        if name.grouping and cluster not in (None, name.grouping):
+            raise ValueError(f"{name.text} resamples the groups of {name.grouping!r}. Leave cluster out.")
         if record.total == 0:
-            found[name] = (record.scorer.score(name, average),) * 2
-        elif bounds := _exact(record, name, average, z):
+            found[name] = (value(record, name),) * 2
+        elif name.grouping or cluster or (reason and record.samples is not None):
+            found[name] = None if quick else resampling.interval(record, name, name.grouping or cluster, level, seed)
+        elif reason:
+            each = "" if record.weighted or name.row.needs else " Each label's own interval needs only average=None."
+            raise ValueError(f"{reason} Count with keep_samples=True, or with group_by and pass cluster=.{each}")
+        elif bounds := _closed_form(record, name, z):
             found[name] = bounds
-    rest = [name for name in names if name not in found]
-    if "f1" in rest and average == "macro":
-        rest.remove("f1")
-        found["f1"] = _widen(record, "f1", average, z, _delta_macro_f1(record.scorer, z))
-    if rest:
-        for name, samples in zip(rest, _resample(record, rest, average, seed), strict=True):
-            found[name] = _widen(record, name, average, z, _percentiles(record, name, average, samples, level))
-    return [found[name] for name in names]
+    if (rest := [name for name in names if name not in found]) and not quick:
+        for name, samples in zip(rest, _resample(record, rest, seed), strict=True):
+            found[name] = _widen(record, name, z, resampling.percentiles(value(record, name), samples, level, name.row))
+    return [found.get(name) for name in names]
 
 
-def _wilson(ratio: Ratio, z: float) -> Bounds:
-    hits, trials = ratio
+def _wilson(proportion: Ratio, z: float) -> Bounds:
+    hits, trials = proportion
     centre, half = hits + z * z / 2, z * np.sqrt(divide(hits * (trials - hits), trials) + z * z / 4)
     return ((centre - half) / (trials + z * z)).clip(0, 1), np.where(
         (hits == trials) & (trials > 0), 1.0, (centre + half) / (trials + z * z)
     )
 
 
-def _exact(record: Record, name: str, average: str | None, z: float) -> Bounds | None:
-    """Wilson's interval, where the score is a proportion of independent trials or a rising function of one."""
-    scorer = record.scorer
-    whole = not record.policy.excluded and record.policy.ignored is None and not record.multilabel
-    pooled_accuracy = average == "micro" and name in ("precision", "recall", "f1", "fbeta")
-    if name == "accuracy" or (whole and (pooled_accuracy or (name, average) == ("recall", "weighted"))):
+def _closed_form(record: Record, name: Name, z: float) -> Bounds | None:
+    scorer, row, average = record.scorer, name.row, name.average
+    if isinstance(row, Ranking) and row.interval == "influence":
+        return _by_influence(scorer, row, average, z)
+    if isinstance(row, Share) and row.interval == "wilson":
+        return _wilson(row.ratio(scorer), z)
+    if (
+        average in row.accuracy_when
+        and not (record.policy.excluded or record.multilabel)
+        and record.policy.ignored is None
+    ):
         return _wilson(scorer.accuracy(), z)
-    if name not in (*_PROPORTIONS, "f1"):
+    if not isinstance(row, ClassRatio) or row.interval == "resampled":
         return None
-    single = np.count_nonzero(scorer.averaged) == 1
-    if not (average is None or single or (average == "micro" and name in ("precision", "recall", "fnr"))):
-        return None
+    if not (average is None or np.count_nonzero(scorer.averaged) == 1 or (average == "micro" and row.pooled_trials)):
+        return (
+            _widen(record, name, z, _delta_macro_f1(scorer, z)) if (row.interval, average) == ("f1", "macro") else None
+        )
     sums = scorer.classes if average is None else scorer.classes.pooled(scorer.averaged)
-    low, high = _wilson(CLASS_SCORES["iou" if name == "f1" else name](sums, 1.0), z)
-    if name == "f1":
-        low, high = 2 * low / (1 + low), 2 * high / (1 + high)
-    return (
-        (np.where(scorer.seen, low, math.nan), np.where(scorer.seen, high, math.nan))
-        if average is None
-        else (low, high)
-    )
+    if row.interval == "wilson":
+        low, high = _wilson(row.ratio(sums, record.policy.beta), z)
+    else:  # F1 is a rising function of IoU, which is a proportion
+        low, high = (2 * end / (1 + end) for end in _wilson((sums.tp, sums.support + sums.fp), z))
+    return (low, high) if average else (np.where(scorer.seen, low, math.nan), np.where(scorer.seen, high, math.nan))
+
+
+def _by_influence(scorer: Scorer, row: Ranking, average: str | None, z: float) -> Bounds:
+    """The score, give or take z standard errors and its error bound. For AUROC this is DeLong's interval."""
+    curves, (point, bound) = scorer.part("curves"), row.value_and_bound(scorer, average)
+    pooled = average == "micro" and scorer.kind != "binary"
+    defined = np.array([not np.isnan(point)]) if pooled else ~np.isnan(row.value(scorer, None))
+    weights = defined if pooled or average is None else scorer.weights(average, defined)
+    shares, several = divide(weights, weights.sum(), 0), average is not None and np.count_nonzero(weights) > 1
+    variances, fewest, by_row = np.zeros((len(weights), 2)), np.zeros(len(weights)), np.zeros(1)
+    for index in np.flatnonzero(weights).tolist():
+        levels = pooled_levels(scorer) if pooled else class_levels(scorer, index)
+        influence = row.influence(levels)
+        variances[index] = (np.stack([levels.negatives, levels.positives]) * influence**2).sum(1)
+        fewest[index] = min(filter(None, (levels.positives.sum(), levels.negatives.sum())))
+        if curves.exact and several:
+            by_row = by_row + shares[index] * ranking.by_position(curves, index, levels, influence)
+        elif curves.exact and pooled and scorer.policy.ignored is None and not scorer.policy.excluded:
+            by_row = ranking.by_position(curves, None, levels, influence)
+    error: np.ndarray = np.sqrt(variances.sum(1))
+    if len(by_row) > 1:
+        error = np.linalg.norm(by_row)  # type: ignore[assignment]
+    elif several and scorer.kind == "multiclass":
+        # Buckets do not say how classes go together. A sample is positive for one class only; assume the worst of the rest.
+        error = np.sqrt(shares**2 @ variances[:, 1]) + shares @ np.sqrt(variances[:, 0])
+    elif average is not None:
+        error = shares @ error
+    # A perfect ranking has no spread. As in Wilson's interval, allow for z^2 samples that would spoil it.
+    reach = (error < 1e-12) * z * z / ((fewest if average is None else fewest.sum()) + z * z)
+    low, high = point - z * error - bound - reach * point, point + z * error + bound + reach * (1 - point)
+    return np.clip(low, row.low, row.high), np.clip(high, row.low, row.high)
 
 
 def _delta_macro_f1(scorer: Scorer, z: float) -> Bounds:
     """Takahashi et al. 2022. F1 ignores the scale of the counts, so its variance is the sum of n * gradient^2."""
     counts = scorer.counts
-    top, bottom = scorer.ratio("f1")
+    top, bottom = ratio(scorer, "f1")
     slope = divide(scorer.averaged / max(np.count_nonzero(scorer.averaged), 1), bottom, 0)
     pull = divide(top, bottom, 0) * slope
     gradient = 2 * counts.right * slope[counts.actual] - pull[counts.actual] - pull[counts.predicted]
@@ -100,15 +148,15 @@ def _delta_macro_f1(scorer: Scorer, z: float) -> Bounds:
     # The second-order term: each class's F1 runs low by about 1 / its size, which more classes do not average away.
     # Up to a quarter of the standard error costs under a point of coverage, and is left as the paper leaves it.
     shortfall = (divide(top * (bottom - top), bottom**2, 0) * slope).sum()
-    point = scorer.score("f1", "macro")
+    point = score(scorer, "f1", "macro")
     centre = point + max(0, shortfall - error / 4)
     return np.clip(centre - z * error, 0, point), np.clip(centre + z * error, point, 1)
 
 
-def _resample(record: Record, names: list[str], average: str | None, seed: int) -> list[np.ndarray]:
+def _resample(record: Record, names: list[Name], seed: int) -> list[np.ndarray]:
     counts, layout = record.counts, record.layout
     width = max(len(counts.index), layout.size)
-    per_class = any(record.scorer.score(name, average).ndim for name in names)
+    per_class = any(name.per_class(layout.kind) for name in names)
     if width > MAX_RESAMPLED or (per_class and layout.size > MAX_RESAMPLED_CLASSES):
         raise ValueError(
             f"This interval would resample {len(counts.index):,} cells of {layout.size:,} classes {RESAMPLES:,} times, "
@@ -124,23 +172,11 @@ def _resample(record: Record, names: list[str], average: str | None, seed: int) 
         values = random.poisson(counts.values, (min(step, RESAMPLES - start), len(counts.index))).astype(np.float64)
         scorer = Scorer(Counts(layout, counts.index, values), record.policy)
         for name, chunk in zip(names, chunks, strict=True):
-            chunk.append(scorer.score(name, average))
+            chunk.append(name.row.value(scorer, name.average))
     return [np.concatenate(chunk) for chunk in chunks]
 
 
-def _percentiles(record: Record, name: str, average: str | None, samples: np.ndarray, level: float) -> Bounds:
-    point = record.scorer.score(name, average)
-    # A resample in which the score does not exist says nothing about it.
-    np.copyto(samples, point, where=np.isnan(samples))
-    # An average over many small classes is biased by more than it varies, and resampling adds that bias once more.
-    # Taking it off twice undoes both.
-    bias = samples.mean(0) - point
-    low, high = np.quantile(samples, [(1 - level) / 2, (1 + level) / 2], axis=0, overwrite_input=True) - 2 * bias
-    floor = 0 if name in (*CLASS_SCORES, "balanced_accuracy") else -1
-    return np.minimum(low, point).clip(floor, 1), np.maximum(high, point).clip(floor, 1)
-
-
-def _widen(record: Record, name: str, average: str | None, z: float, bounds: Bounds) -> Bounds:
+def _widen(record: Record, name: Name, z: float, bounds: Bounds) -> Bounds:
     """With hardly any errors (or hits) the spread of the counts says too little: a perfect matrix would get no width.
 
     Wilson's interval allows for z^2 more of what was hardly seen, so reach at least as far as that moves the score.
@@ -158,6 +194,6 @@ def _widen(record: Record, name: str, average: str | None, z: float, bounds: Bou
         if scarce.any():
             index = np.concatenate([counts.index, (matrix * side + actual) * side + predicted])
             moved = Counts(record.layout, index, np.concatenate([counts.values, share * scarce]))
-            score = Scorer(moved, record.policy).score(name, average)
-            low, high = np.where(score < low, score, low), np.where(score > high, score, high)
+            far = name.row.value(Scorer(moved, record.policy), name.average)
+            low, high = np.where(far < low, far, low), np.where(far > high, far, high)
     return low, high

@@ -3,15 +3,15 @@
 import numpy as np
 
 from torch_confmat._statistics.record import Record, largest
-from torch_confmat._statistics.scores import divide
+from torch_confmat._statistics.scorer import divide
 
 
-def most_confused(record: Record, limit: int) -> np.ndarray:
-    """All classes if they fit; otherwise those in the largest confusions, then the worst of the rest. Sorted."""
+def most_confused(record: Record, limit: int, worst: int = 0) -> np.ndarray:
+    """All classes if they fit; otherwise the `worst`, those in the largest confusions, then the next worst. Sorted."""
     if record.layout.size <= limit:
         return np.arange(record.layout.size)
     counts = record.counts
-    chosen: dict[int, None] = {}
+    chosen = dict.fromkeys(record.worst_classes(worst).tolist() if worst else ())
     if not record.multilabel:
         top = record.largest_errors(limit * limit if limit < 100 else 10 * limit)
         for pair in zip(counts.actual[top].tolist(), counts.predicted[top].tolist(), strict=True):
@@ -26,7 +26,7 @@ def most_confused(record: Record, limit: int) -> np.ndarray:
 def telling_order(record: Record, classes: np.ndarray, block: np.ndarray) -> np.ndarray:
     """An order for `classes`, whose counts are `block`: confused classes together, or labels from the lowest F1 up."""
     if record.multilabel:
-        return np.argsort(record.scorer.score("f1", None)[classes], kind="stable")
+        return np.argsort(record.score("f1", None)[classes], kind="stable")
     return _confused_together(block, record.scorer.classes.support[classes])
 
 

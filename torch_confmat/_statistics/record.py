@@ -1,21 +1,35 @@
 """Everything that a result knows, as plain data, and the rankings that several views share."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from torch_confmat._counting.faults import summarize
-from torch_confmat._counting.layout import Layout
-from torch_confmat._counting.mistakes import Kept
+from torch_confmat._counting import faults
+from torch_confmat._counting.layout import FAULT_NAMES, FIRST_CELL, Layout
+from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
-from torch_confmat._statistics.scores import Policy, Scorer, divide
+from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.ranking import LOOSE_BOUND
+from torch_confmat._statistics.scorer import Policy, Ranking, Scorer, divide
+from torch_confmat._statistics.scores import HEADLINE, ratio, score
+from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.samples import Samples
+from torch_confmat._tallies.snapshot import Parts, Snapshot
 
 GROUPED_NOTE = (
     "Rows held many positions, such as pixels or tokens. Intervals assume independent samples, so here they are "
-    "likely too narrow."
+    "likely too narrow: count with group_by='sample' or by patient, and use interval(..., cluster=)."
 )
+
+
+class Asked(NamedTuple):
+    """The scores that the metric was made with, as pairs of key and name. Only the views care."""
+
+    scores: tuple[tuple[str, str], ...] = tuple(zip(HEADLINE, HEADLINE, strict=True))
+    average: str | None = "macro"
 
 
 class Confusion(NamedTuple):
@@ -34,8 +48,29 @@ class Record:
     policy: Policy = field(default_factory=Policy)
     invalid: dict[str, int] = field(default_factory=dict)
     grouped: bool = False
-    keep_mistakes: int = 0
-    mistakes: tuple[Kept, ...] = ()
+    parts: Parts = field(default_factory=dict)
+    threshold: tuple[float, ...] | None = None  # one for all labels, or one for each; None if there is none, or unknown
+    asked: Asked = Asked()  # noqa: RUF009 (immutable)
+    remarks: tuple[str, ...] = ()  # notes that the rest does not imply
+
+    def holding(self, snapshot: Snapshot) -> "Record":
+        """A record like this one, of other counts."""
+        slots, sums, grouped, parts = snapshot
+        first = slots.searchsorted(FIRST_CELL)
+        invalid = {FAULT_NAMES[slot - 1]: int(n) for slot, n in zip(slots[:first], sums[:first], strict=True) if slot}
+        counts = Counts(self.layout, slots[first:] - FIRST_CELL, sums[first:])
+        return Record(
+            counts, self.names, self.policy, invalid, grouped, parts, self.threshold, self.asked, self.remarks
+        )
+
+    def snapshot(self) -> Snapshot:
+        tallied = [(slot, self.invalid[name]) for slot, name in enumerate(FAULT_NAMES, 1) if name in self.invalid]
+        slots, sums = np.array(tallied, np.int64).reshape(-1, 2).T
+        cells = self.counts.index + FIRST_CELL
+        return Snapshot(np.append(slots, cells), np.append(sums, self.counts.values), self.grouped, self.parts)
+
+    def remarking(self, remark: str) -> "Record":
+        return replace(self, remarks=(*self.remarks, remark))
 
     @property
     def layout(self) -> Layout:
@@ -55,7 +90,45 @@ class Record:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.counts, self.policy)
+        return Scorer(self.counts, self.policy, self.parts)
+
+    @property
+    def samples(self) -> Samples | None:
+        return self.parts.get("samples")  # type: ignore[return-value]
+
+    @property
+    def groupings(self) -> list[str]:
+        return list(self.scorer.part("groups").by_name) if "groups" in self.parts else []
+
+    def mistakes(self, limit: int | None = None) -> Mistakes | None:
+        """With kept samples these are all the mistakes, or else the `limit` most confident."""
+        if self.samples is None:
+            return self.parts.get("mistakes")  # type: ignore[return-value]
+        rows, cells, margins = self.samples.mistakes(self.layout.side)
+        return Mistakes.among(limit or max(1, len(rows)), self.samples.ids[rows], cells, margins)
+
+    def parse(self, name: str, average: str | None = "auto") -> Name:
+        return grammar.parse(name, average, self.layout, self.policy)
+
+    def asked_names(self) -> dict[str, Name]:
+        """Those that were asked for each class stand for their default average."""
+        return {key: self.parse(name, self.asked.average).overall(self.policy) for key, name in self.asked.scores}
+
+    def score(self, name: str, average: str | None) -> np.ndarray:
+        return score(self.scorer, name, average)
+
+    def undefined(self, name: str) -> np.ndarray:
+        """The seen classes whose score is 0/0."""
+        return (ratio(self.scorer, name)[1] == 0) & self.scorer.seen
+
+    def entity_errors(self) -> dict[str, int | float]:
+        """Each actual entity that was not found is one of the first three kinds."""
+        if "span_errors" not in self.parts:
+            return {}
+        counts, none = self.counts, self.policy.ignored
+        types = counts.values[~counts.right & (counts.actual != none) & (counts.predicted != none)].sum().item()
+        kinds = ("wrong type", "wrong boundary", "missed", "spurious")
+        return dict(zip(kinds, [types, *self.scorer.part("span_errors").counts.tolist()], strict=True))
 
     def name(self, index: int) -> str:
         return str(index) if self.names is None else self.names[index]
@@ -91,7 +164,7 @@ class Record:
         """Seen classes from the lowest F1 up; among equals, those with more errors first."""
         seen = np.flatnonzero(self.scorer.seen)
         classes = self.scorer.classes
-        f1 = divide(*self.scorer.ratio("f1"), 2)[seen]  # a label that never came up has nothing to fix
+        f1 = divide(*ratio(self.scorer, "f1"), 2)[seen]  # a label that never came up has nothing to fix
         return seen[np.lexsort((-(classes.fp + classes.fn)[seen], f1))[:k]]
 
     def block(self, classes: np.ndarray) -> np.ndarray:
@@ -111,8 +184,10 @@ class Record:
     def notes(self) -> list[str]:
         notes = []
         if self.invalid:
-            notes.append(f"Left out as invalid: {summarize(self.invalid)}.")
-        if self.policy.ignored is not None:
+            notes.append(f"Left out as invalid: {faults.summarize(self.invalid)}.")
+        if self.policy.entities:
+            notes.append("(none) stands for no entity with the same boundaries, and is in no average.")
+        elif self.policy.ignored is not None:
             notes.append(f"Ignored as a target: {self.name(self.policy.ignored)}.")
         if self.layout.kind == "binary":
             notes.append(f"Precision, recall and F1 are those of the positive class, {self.name(1)}.")
@@ -122,7 +197,33 @@ class Record:
             notes.append("Accuracy is the share of right decisions, over all labels.")
         if self.grouped:
             notes.append(GROUPED_NOTE)
-        return notes
+        if self.samples is not None and len(repeated := self.samples.repeated):
+            notes.append(
+                f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
+                "sampler's padding needs real_rows."
+            )
+        if "curves" in self.parts:
+            ranked = [name for name in self.asked_names().values() if name.row.needs == "curves"]
+            notes += filter(None, map(self.loose_bound, ranked or [self.parse("auroc")]))
+        return [*notes, *self.remarks]
+
+    def loose_bound(self, name: Name) -> str | None:
+        """What to say of a score that buckets leave too uncertain."""
+        if not isinstance(name.row, Ranking) or name.grouping or self.scorer.part("curves").exact:
+            return None
+        bound = name.row.value_and_bound(self.scorer, name.average)[1].max()
+        if bound <= LOOSE_BOUND:
+            return None
+        return (
+            f"There were too many scores to keep, so they are in buckets: {name.text} may be off by up to {bound:.2g}."
+        )
+
+
+def describe_threshold(threshold: Sequence[float]) -> str:
+    if min(threshold) == max(threshold):
+        shown = f"{threshold[0]:.6g}"
+        return f"threshold {threshold[0] if shown == '1' and threshold[0] < 1 else shown}"
+    return f"thresholds from {min(threshold):.4g} to {max(threshold):.4g}"
 
 
 def largest(values: np.ndarray, k: int) -> np.ndarray:

@@ -1,67 +1,34 @@
-"""Every score, as a function of the counts. To add one, write the function and give it a row in a table."""
+"""The table of scores. To add one, write its function and give it a row. Released pickles look for `Policy` here."""
 
+import functools
 import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from torch_confmat._counting.layout import Layout
+from torch_confmat._statistics import ranking
 from torch_confmat._statistics.counts import Counts, Sums
+from torch_confmat._statistics.replay import NotKept
+from torch_confmat._statistics.scorer import (
+    ClassRatio,
+    OfMatrix,
+    Policy,
+    Ranking,
+    Ratio,
+    Score,
+    Scorer,
+    Share,
+    divide,
+    mean,
+)
 
-AVERAGES = ("macro", "micro", "weighted", None)
-
-
-@dataclass(frozen=True)
-class Policy:
-    """How counts become scores. `ignored` is no class at all; `excluded` ones are scored but not averaged."""
-
-    zero_division: float = 0.0
-    beta: float = 1.0
-    ignored: int | None = None
-    excluded: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.zero_division, numbers.Real) or self.zero_division < 0 or self.zero_division > 1:
-            raise ValueError(f"zero_division must be from 0 to 1, or float('nan'), but is {self.zero_division!r}.")
-        if not isinstance(self.beta, numbers.Real) or not 0 < self.beta < math.inf:
-            raise ValueError(f"beta must be a positive number, but is {self.beta!r}.")
-        # One NaN object, so that equal policies compare equal; and plain floats, so that they save as JSON.
-        self.__dict__["zero_division"] = math.nan if math.isnan(self.zero_division) else float(self.zero_division)
-        self.__dict__["beta"] = float(self.beta)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Policy, (self.zero_division, self.beta, self.ignored, self.excluded)
-
-
-def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = math.nan) -> np.ndarray:
-    if bottom.ndim == 0:
-        return top / bottom if bottom else np.full_like(top, otherwise, np.float64)
-    out = np.empty(top.shape)
-    out.fill(otherwise)
-    return np.divide(top, bottom, out=out, where=bottom != 0)
-
-
-Ratio = tuple[np.ndarray, np.ndarray]
+HEADLINE = ("accuracy", "precision", "recall", "f1")
 
 
 def _fbeta(s: Sums, beta: float) -> Ratio:
-    return (1 + beta**2) * s.tp, beta**2 * s.support + s.predicted
-
-
-# Scores of one class against the rest, as numerator and denominator.
-CLASS_SCORES: dict[str, Callable[[Sums, float], Ratio]] = {
-    "precision": lambda s, beta: (s.tp, s.predicted),
-    "recall": lambda s, beta: (s.tp, s.support),
-    "f1": lambda s, beta: (s.tp + s.tp, s.support + s.predicted),
-    "fbeta": _fbeta,
-    "specificity": lambda s, beta: (s.tn, s.tn + s.fp),
-    "npv": lambda s, beta: (s.tn, s.tn + s.fn),
-    "fpr": lambda s, beta: (s.fp, s.tn + s.fp),
-    "fnr": lambda s, beta: (s.fn, s.support),
-    "iou": lambda s, beta: (s.tp, s.support + s.fp),
-}
+    of_recall, of_precision = (1.0, beta**-2) if beta > 1 else (beta**2, 1.0)  # so that neither overflows
+    return (of_recall + of_precision) * s.tp, of_recall * s.support + of_precision * s.predicted
 
 
 def _balanced_accuracy(counts: Counts, policy: Policy) -> np.ndarray:
@@ -69,16 +36,16 @@ def _balanced_accuracy(counts: Counts, policy: Policy) -> np.ndarray:
     present = s.support > 0
     if counts.layout.kind == "multiclass":
         present[..., policy.excluded] = False
-    return _mean(divide(s.tp, s.support, 0), present)
+    return mean(divide(s.tp, s.support, 0), present)
 
 
 def _mcc(counts: Counts, policy: Policy) -> np.ndarray:
     s = counts.sums
-
-    def spread(sums: np.ndarray) -> np.ndarray:
-        return (sums * (sums.sum(-1, keepdims=True) - sums)).sum(-1)
-
-    return divide((s.tp * s.tn - s.fp * s.fn).sum(-1), np.sqrt(spread(s.support) * spread(s.predicted)), 0)
+    # Products of weighted counts can overflow or vanish. A power of two scales them without rounding.
+    power = -np.frexp(s.support.sum(-1, keepdims=True))[1]
+    tp, fp, fn, tn = (np.ldexp(each, power) for each in (s.tp, s.fp, s.fn, s.tn))
+    spreads = np.sqrt(((tp + fn) * (tn + fp)).sum(-1) * ((tp + fp) * (tn + fn)).sum(-1))
+    return divide((tp * tn - fp * fn).sum(-1), spreads, 0)
 
 
 def _kappa(power: int) -> Callable[[Counts, Policy], np.ndarray]:
@@ -88,93 +55,91 @@ def _kappa(power: int) -> Callable[[Counts, Policy], np.ndarray]:
         total = counts.sums.support.sum(-1, keepdims=True)
         a = divide(counts.sums.support, total, 0)
         p = divide(counts.sums.predicted, counts.sums.predicted.sum(-1, keepdims=True), 0)
+        places = np.arange(a.shape[-1]) if counts.places is None else counts.places
         if power == 0:
             chance = (a * (1 - p)).sum(-1)
         elif power == 1:  # each gap between neighbours counts for the pairs that lie on both sides of it
             a, p = a.cumsum(-1), p.cumsum(-1)
-            chance = (a * (p[..., -1:] - p) + p * (a[..., -1:] - a)).sum(-1)
+            chance = (a * (p[..., -1:] - p) + p * (a[..., -1:] - a))[..., :-1] @ np.diff(places)
         else:
-            place = np.arange(a.shape[-1]) - (a @ np.arange(a.shape[-1]))[..., None]
-            chance = ((a + p) * place**2).sum(-1)
-        distance = np.abs(counts.actual - counts.predicted).astype(np.float64) ** power * ~counts.right
+            chance = ((a + p) * (places - (a @ places)[..., None]) ** 2).sum(-1)
+        distance = np.abs(places[counts.actual] - places[counts.predicted]).astype(np.float64) ** power * ~counts.right
         return 1 - divide(counts.total_of(distance), chance * total[..., 0])
 
     return kappa
 
 
-# Scores of a whole matrix. A multilabel result has a matrix for each label.
-MATRIX_SCORES: dict[str, Callable[[Counts, Policy], np.ndarray]] = {
-    "balanced_accuracy": _balanced_accuracy,
-    "mcc": _mcc,
-    "kappa": _kappa(0),
-    "kappa_linear": _kappa(1),
-    "kappa_quadratic": _kappa(2),
+def _exact_match(scorer: Scorer) -> Ratio:
+    counts = scorer.part("exact_match").counts.astype(np.float64)
+    return counts[1], counts.sum()
+
+
+@dataclass(frozen=True)
+class _CalibrationError(Score):
+    def by_class(self, kind: str) -> bool:
+        return kind == "multilabel"
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        count, hits, confidence = scorer.part("calibration").totals()
+        if scorer.kind == "multilabel" and average != "micro":
+            return scorer.average(divide(np.abs(hits - confidence).sum(-1), count.sum(-1)), average, defined=False)
+        pooled = scorer.averaged if scorer.kind == "multilabel" else slice(None)
+        return divide(np.abs((hits - confidence)[pooled].sum(0)).sum(), count[pooled].sum())
+
+
+SCORES: dict[str, Score] = {
+    "accuracy": Share(Scorer.accuracy, interval="wilson", true_negatives=True),
+    "precision": ClassRatio(lambda s, beta: (s.tp, s.predicted), True, interval="wilson", accuracy_when=("micro",)),
+    "recall": ClassRatio(
+        lambda s, beta: (s.tp, s.support), True, interval="wilson", accuracy_when=("micro", "weighted")
+    ),
+    "f1": ClassRatio(lambda s, beta: (s.tp + s.tp, s.support + s.predicted), interval="f1", accuracy_when=("micro",)),
+    "fbeta": ClassRatio(_fbeta, accuracy_when=("micro",)),
+    "specificity": ClassRatio(lambda s, beta: (s.tn, s.tn + s.fp), interval="wilson", true_negatives=True),
+    "npv": ClassRatio(lambda s, beta: (s.tn, s.tn + s.fn), interval="wilson", true_negatives=True),
+    "fpr": ClassRatio(
+        lambda s, beta: (s.fp, s.tn + s.fp), interval="wilson", true_negatives=True, higher_is_better=False
+    ),
+    "fnr": ClassRatio(lambda s, beta: (s.fn, s.support), True, interval="wilson", higher_is_better=False),
+    "iou": ClassRatio(lambda s, beta: (s.tp, s.support + s.fp), interval="wilson"),
+    "balanced_accuracy": OfMatrix(_balanced_accuracy, true_negatives=True),
+    "mcc": OfMatrix(_mcc, low=-1, true_negatives=True),
+    "kappa": OfMatrix(_kappa(0), low=-1, true_negatives=True),
+    "kappa_linear": OfMatrix(_kappa(1), low=-1, true_negatives=True),
+    "kappa_quadratic": OfMatrix(_kappa(2), low=-1, true_negatives=True),
+    "exact_match": Share(_exact_match, needs="exact_match", interval="wilson", kinds=("multilabel",)),
+    "auroc": Ranking(ranking.auroc, ranking.auroc_influence, needs="curves", interval="influence"),
+    "average_precision": Ranking(
+        ranking.average_precision, ranking.average_precision_influence, needs="curves", interval="influence"
+    ),
+    "ece": _CalibrationError(needs="calibration", higher_is_better=False),
 }
-
-SCORES = ("accuracy", *CLASS_SCORES, *MATRIX_SCORES)
-HEADLINE = ("accuracy", "precision", "recall", "f1")
+ALIASES = {"dice": "f1", "sensitivity": "recall", "top1_accuracy": "accuracy"}
 
 
-def check_choice(name: str, average: str | None) -> None:
-    if name not in SCORES:
-        raise ValueError(f"Unknown score {name!r}. Choose from: {', '.join(SCORES)}. Dice is f1, and Jaccard is iou.")
-    if average not in AVERAGES:
-        raise ValueError(f"Unknown average {average!r}. Choose from: 'macro', 'micro', 'weighted', None.")
+@functools.cache
+def top_k(k: int) -> Score:
+    def ratio(scorer: Scorer) -> Ratio:
+        ranks = scorer.part("ranks")
+        if k > ranks.k:
+            raise NotKept(
+                f"This result knows top-k up to k={ranks.k}. Put 'top{k}_accuracy' among the metric's scores."
+            )
+        return np.float64(ranks.counts[:k].sum()), np.float64(ranks.counts.sum())  # type: ignore[return-value]
+
+    return Share(ratio, needs="ranks", interval="wilson", kinds=("multiclass",))
 
 
-class Scorer:
-    """Scores one set of counts, sharing the sums among all the scores that are asked for."""
-
-    def __init__(self, counts: Counts, policy: Policy) -> None:
-        self.counts, self.policy = counts, policy
-        kind, sums = counts.layout.kind, counts.sums
-        self.classes = sums.positives() if kind == "multilabel" else sums
-        if kind == "multiclass":
-            self.seen = sums.support + sums.predicted > 0
-            if policy.ignored is not None:
-                self.seen[..., policy.ignored] = False
-        else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
-            self.seen = self.classes.support + self.classes.fp + self.classes.tn > 0
-        self.averaged = self.seen
-        if policy.excluded:
-            self.averaged = self.seen.copy()
-            self.averaged[..., policy.excluded] = False
-
-    def accuracy(self) -> Ratio:
-        sums = self.counts.sums
-        axes = (-2, -1) if self.counts.layout.kind == "multilabel" else -1
-        return sums.tp.sum(axes), sums.support.sum(axes)
-
-    def ratio(self, name: str) -> Ratio:
-        return CLASS_SCORES[name](self.classes, self.policy.beta)
-
-    def score(self, name: str, average: str | None) -> np.ndarray:
-        if name == "accuracy":
-            return divide(*self.accuracy())
-        if name in CLASS_SCORES:
-            if average == "micro":
-                ratio = CLASS_SCORES[name](self.classes.pooled(self.averaged), self.policy.beta)
-                return np.where(self.averaged.any(-1), divide(*ratio, self.policy.zero_division), math.nan)
-            return self._average(divide(*self.ratio(name), self.policy.zero_division), average)
-        if self.counts.layout.kind != "multilabel":
-            return np.where(self.accuracy()[1] > 0, MATRIX_SCORES[name](self.counts, self.policy), math.nan)
-        if average == "micro":
-            pooled = self.classes.pooled(self.averaged)
-            values = np.stack([pooled.tn, pooled.fp, pooled.fn, pooled.tp], -1)
-            return Scorer(Counts(Layout("binary", 2), np.arange(4), values), Policy()).score(name, None)
-        return self._average(MATRIX_SCORES[name](self.counts, self.policy), average, defined=False)
-
-    def _average(self, values: np.ndarray, average: str | None, defined: bool = True) -> np.ndarray:
-        if average is None:
-            return np.where(self.seen, values, math.nan)
-        weights = self.averaged
-        if not defined or math.isnan(self.policy.zero_division):
-            weights, values = weights & ~np.isnan(values), np.nan_to_num(values)
-        if average == "weighted":
-            support = self.classes.support * weights
-            weights = np.where(support.any(-1, keepdims=True), support, weights)
-        return _mean(values, weights)
+def score(scorer: Scorer, name: str, average: str | None) -> np.ndarray:
+    """For a name as it stands in the table."""
+    return SCORES[name].value(scorer, average)
 
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return divide(np.add.reduce(values * weights, -1), np.add.reduce(weights, -1, np.float64))
+def ratio(scorer: Scorer, name: str) -> Ratio:
+    row = SCORES[name]
+    return row.ratio(scorer.classes, scorer.policy.beta) if isinstance(row, ClassRatio) else (np.array(math.nan),) * 2
+
+
+def of_counts(policy: Policy) -> list[str]:
+    """The scores that any result under this policy has."""
+    return [name for name, row in SCORES.items() if row.needs is None and not (policy.entities and row.true_negatives)]

@@ -1,25 +1,14 @@
 """A result as a matplotlib figure that stays legible at any number of classes."""
 
-import functools
-import textwrap
 from typing import Any
 
 import numpy as np
 
-from torch_confmat._extras import missing
 from torch_confmat._statistics.ordering import most_confused, telling_order
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scores import divide
-from torch_confmat._views.text import amount, describe, printable, width
-
-try:
-    import matplotlib
-    from matplotlib.axes import Axes
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-    from matplotlib.font_manager import fontManager
-except ImportError as error:
-    raise missing("matplotlib", "plot") from error
+from torch_confmat._statistics.scorer import divide
+from torch_confmat._views.drawing import Axes, Figure, as_typed, axes, matplotlib, wrap
+from torch_confmat._views.text import amount, describe, headline, width
 
 MAX_CLASSES_IN_FULL = 20
 _SHOWN_OF_MANY = 16
@@ -27,28 +16,19 @@ _PAIRS = 12
 _NAME_COLUMNS, _NAME_LINES = 30, 3
 _CELL_INCHES = 0.42
 
-# Tried in turn for the characters that the user's font lacks.
-_FALLBACK_FONTS = (
-    *("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic"),
-    *("Noto Sans Arabic", "Noto Sans Devanagari", "Noto Sans Bengali", "Noto Sans Tamil", "Noto Sans Thai"),
-    *("Nirmala UI", "Arial Unicode MS"),
-)
-
 
 def draw(record: Record, ax: Axes | None) -> tuple[Figure, Axes]:
     classes = _classes(record)
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(figsize=_size(record, classes), layout="constrained").add_subplot()
+    figure, ax = axes(ax, _size(record, classes))
     _fill(record, classes, ax)
-    return ax.figure.figure, ax  # the root, even from a subfigure
+    return figure, ax
 
 
 def _fill(record: Record, classes: np.ndarray, ax: Axes) -> None:
     many = record.layout.size > MAX_CLASSES_IN_FULL
     _heat_map(record, classes, ax)
-    title = f"{describe(record)}, accuracy {float(record.scorer.score('accuracy', None)):.1%}"
+    name, value = headline(record)
+    title = describe(record) + ("\n" if record.threshold else ", ") + f"{name} {value:.1%}"
     if many:
         title += f"\nThe {len(classes)} most confused"
         if (place := ax.get_subplotspec()) is not None:
@@ -60,6 +40,8 @@ def _fill(record: Record, classes: np.ndarray, ax: Axes) -> None:
 
 def pixels(record: Record) -> np.ndarray:
     """The figure as RGB. Pyplot never hears of it, so there is nothing to close."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     classes = _classes(record)
     figure = Figure(figsize=_size(record, classes), dpi=100, layout="constrained")
     _fill(record, classes, figure.add_subplot())
@@ -83,34 +65,6 @@ def _size(record: Record, shown: np.ndarray) -> tuple[float, float]:
     return across + names + 1.0 + 4.4 * many, down + 1.3
 
 
-@functools.cache
-def _installed_fallbacks() -> list[str]:
-    installed = {font.name for font in fontManager.ttflist}
-    return [name for name in _FALLBACK_FONTS if name in installed]
-
-
-def _as_typed(names: list[str]) -> dict[str, Any]:
-    """Text properties under which a name is never taken for mathematics."""
-    style: dict[str, Any] = {"parse_math": False, "usetex": False}
-    if not all(name.isascii() for name in names):
-        style["family"] = [*matplotlib.rcParams["font.family"], *_installed_fallbacks()]
-    return style
-
-
-def _wrap(name: str, columns: int, lines: int) -> str:
-    name = printable(name)
-    if width(name) <= columns:
-        return name
-    columns = columns * len(name) // width(name)
-    if len(name) > columns * lines:  # long names tend to differ at their ends
-        half = columns * lines // 2 - 1
-        name = f"{name[:half]}…{name[-half:]}"
-    wrapped = textwrap.wrap(name, columns)
-    return "\n".join(
-        wrapped if len(wrapped) <= lines else [name[i : i + columns] for i in range(0, len(name), columns)]
-    )
-
-
 def _short(value: float) -> str:
     for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if value >= max(size * 0.9995, 1e4):
@@ -120,7 +74,7 @@ def _short(value: float) -> str:
 
 def _heat_map(record: Record, classes: np.ndarray, ax: Axes) -> None:
     block, support = record.block(classes), record.counts.sums.support[classes]
-    names = [_wrap(record.name(index), _NAME_COLUMNS, _NAME_LINES) for index in classes.tolist()]
+    names = [wrap(record.name(index), _NAME_COLUMNS, _NAME_LINES) for index in classes.tolist()]
     if record.multilabel:
         block, totals = block[:, ::-1], support[:, [1, 1, 0, 0]]
         right = np.broadcast_to([True, False, False, True], block.shape)
@@ -141,13 +95,13 @@ def _heat_map(record: Record, classes: np.ndarray, ax: Axes) -> None:
     points = min(share * box.width / block.shape[1], box.height / block.shape[0]) * 72 / ax.figure.dpi
     size = min(11.0, 0.3 * points)
     for (row, column), value in np.ndenumerate(block):
-        if value or right[row, column]:
+        if value or (right[row, column] and classes[row] != record.policy.ignored):
             text = _short(float(value)) + (f"\n{rates[row, column]:.1%}" if points > 48 else "")
             ink = "white" if shade[row, column] > 0.62 else "black"
             ax.text(column, row, text, ha="center", va="center", fontsize=size, color=ink, in_layout=False)
 
     font = min(10.0, 0.4 * points, 0.28 * points if any("\n" in name for name in names) else 10)
-    style: dict[str, Any] = _as_typed(names) | {"fontsize": font}
+    style: dict[str, Any] = as_typed(names) | {"fontsize": font}
     slant: dict[str, Any] = {
         "rotation_mode": "anchor",
         "rotation": 90 if any("\n" in name for name in names) else 45,
@@ -176,10 +130,10 @@ def _pairs(record: Record, ax: Axes) -> None:
     ax.barh(np.arange(len(top)) + 0.3, [pair.count for pair in top], 0.28, color=matplotlib.colormaps["Oranges"](0.55))
     ax.set(ylim=(_PAIRS - 0.4, -0.6), xlim=(0, top[0].count * 1.45))
     for place, pair in enumerate(top):
-        actual, predicted = (_wrap(name, 48, 1) for name in pair[:2])
+        actual, predicted = (wrap(name, 48, 1) for name in pair[:2])
         gap = "\n" if width(actual + predicted) > 48 else " "
         # The marks keep the arrow pointing from actual to predicted between right-to-left names.
         mark = "" if (actual + predicted).isascii() else "\N{LEFT-TO-RIGHT MARK}"
         label = f"{mark}{actual}{mark}{gap}→ {mark}{predicted}"
-        ax.text(0, place + 0.12, label, va="bottom", fontsize=9, in_layout=False, **_as_typed([actual, predicted]))
+        ax.text(0, place + 0.12, label, va="bottom", fontsize=9, in_layout=False, **as_typed([actual, predicted]))
         ax.text(pair.count, place + 0.3, f" {amount(pair.count)} ({pair.rate:.0%})", va="center", fontsize=9)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from torch_confmat._statistics.changes import Changes
-from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.grouped import asked_values
+from torch_confmat._statistics.record import Record, describe_threshold
+from torch_confmat._views import plain
 
 MAX_CLASSES_IN_FULL = 20
 _SHOWN_OF_MANY = 10
@@ -25,17 +27,12 @@ def printable(name: str) -> str:
 
 
 def width(text: str) -> int:
-    """Terminal columns: none for marks and joiners, two for East Asian characters and emoji."""
-    columns = 0
-    for before, char in zip(" " + text, text, strict=False):
-        wide = unicodedata.east_asian_width(char) in "WF"
-        if char == "\N{VARIATION SELECTOR-16}":  # makes a narrow symbol an emoji
-            columns += unicodedata.east_asian_width(before) not in "WF"
-        elif unicodedata.category(char) in ("Mn", "Me", "Cf") or "\u1160" <= char <= "\u11ff":
-            continue
-        elif not (wide and (before == "\N{ZERO WIDTH JOINER}" or "\U0001f3fb" <= char <= "\U0001f3ff")):
-            columns += 1 + wide
-    return columns
+    """In terminal columns."""
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # here, because importing it takes as long as importing this package
+
+    return max(0, wcswidth(text))
 
 
 def amount(value: float) -> str:
@@ -49,7 +46,7 @@ def _cell(text: str) -> str:
     return text + "\N{LEFT-TO-RIGHT MARK}" if right_to_left else text
 
 
-def _table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the rest right."""
     cells = [[_cell(text) for text in row] for row in rows]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
@@ -61,19 +58,29 @@ def _table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     return "\n".join(lines)
 
 
-def _number(value: float, signed: bool = False) -> str:
+def number(value: float, signed: bool = False) -> str:
     return "-" if math.isnan(value) else f"{round(value, 4) + 0:+.4f}" if signed else f"{value:.4f}"
 
 
 def unit(record: Record) -> str:
+    if record.policy.entities:
+        return "entities"
     return "decisions" if record.multilabel else "positions" if record.grouped else "samples"
 
 
 def describe(record: Record) -> str:
-    size = f"{record.layout.size:,} {'labels' if record.multilabel else 'classes'}"
-    if record.weighted:
-        return f"{size}, total weight {amount(record.total)}"
-    return f"{size}, {amount(record.total)} {unit(record)}"
+    size, total = f"{record.layout.size:,} {'labels' if record.multilabel else 'classes'}", record.total
+    if record.policy.entities:
+        size = f"{record.layout.size - 1:,} types"
+        total = type(total)(np.delete(record.counts.sums.support, record.policy.ignored or 0).sum())
+    found = f"{size}, total weight {amount(total)}" if record.weighted else f"{size}, {amount(total)} {unit(record)}"
+    return found if record.threshold is None else f"{found}, {describe_threshold(record.threshold)}"
+
+
+def headline(record: Record) -> tuple[str, float]:
+    if record.policy.entities:
+        return "F1", float(record.score("f1", "micro"))
+    return "accuracy", float(record.score("accuracy", None))
 
 
 def render(record: Record) -> str:
@@ -82,19 +89,35 @@ def render(record: Record) -> str:
         return "\n".join(
             [f"Confusion matrix: {describe(record)}. Nothing has been counted.", *map(printable, record.notes())]
         )
-    parts = [f"Confusion matrix: {describe(record)}, accuracy {_number(float(record.scorer.score('accuracy', None)))}"]
+    title, value = headline(record)
+    parts = [f"Confusion matrix: {describe(record)}, {title} {number(value)}"]
+    if asked := _not_in_the_table(record):
+        parts.append(table(asked))
     if size <= MAX_CLASSES_IN_FULL:
-        table, marks = _classes(record, np.arange(size))
-        parts += [_decisions(record) if record.multilabel else _matrix(record), table]
+        classes, marks = _classes(record, np.arange(size))
+        parts += [_decisions(record) if record.multilabel else _matrix(record), classes]
     else:
-        table, marks = _classes(record, record.worst_classes(_SHOWN_OF_MANY))
-        parts.append(f"Worst {'labels' if record.multilabel else 'classes'} by F1\n{table}")
+        classes, marks = _classes(record, record.worst_classes(_SHOWN_OF_MANY))
+        parts.append(f"Worst {'labels' if record.multilabel else 'classes'} by F1\n{classes}")
         if top := record.confusions(_SHOWN_OF_MANY):
             rows = [(c.actual, c.predicted, amount(c.count), f"{c.rate:.1%}") for c in top]
-            parts.append("Top confusions\n" + _table([("actual", "predicted", "count", "of actual"), *rows], left=2))
+            parts.append("Top confusions\n" + table([("actual", "predicted", "count", "of actual"), *rows], left=2))
+    if errors := record.entity_errors():
+        parts.append(table([("error", "count"), *((kind, amount(count)) for kind, count in errors.items())]))
     if notes := [*marks, *map(printable, record.notes())]:
         parts.append("\n".join(notes))
     return "\n\n".join(parts)
+
+
+def _not_in_the_table(record: Record) -> list[tuple[str, str]]:
+    """All the scores that were asked for, if the rest of the text would lack any under its own name."""
+    asked, columns = asked_values(record), plain.columns(record)
+    shown = all(
+        key == "accuracy" == name.text
+        or (key in columns and not name.row.needs and name.average in plain.averages(record))
+        for key, (name, _) in asked.items()
+    )
+    return [] if shown else [(key, number(value)) for key, (_, value) in asked.items()]
 
 
 def _matrix(record: Record) -> str:
@@ -103,7 +126,7 @@ def _matrix(record: Record) -> str:
 
     def draw(heads: Sequence[str], labels: Sequence[str]) -> str:
         rows = [[label, *row] for label, row in zip(labels, counts, strict=True)]
-        return _table([["actual \\ predicted", *heads], *rows])
+        return table([["actual \\ predicted", *heads], *rows])
 
     named = draw(names, names)
     if record.names is None or width(named.partition("\n")[0]) <= _LINE:
@@ -115,45 +138,52 @@ def _matrix(record: Record) -> str:
 def _decisions(record: Record) -> str:
     block = record.block(np.arange(record.layout.size)).tolist()
     rows = [[name, *map(amount, row)] for name, row in zip(record.all_names(), block, strict=True)]
-    return _table([["label", "TN", "FP", "FN", "TP"], *rows])
+    return table([["label", "TN", "FP", "FN", "TP"], *rows])
 
 
 def _classes(record: Record, shown: np.ndarray) -> tuple[str, list[str]]:
     """The per-class table, and a line for each mark that it uses."""
-    scorer = record.scorer
-    columns = ("precision", "recall", "f1", "iou") if record.grouped else ("precision", "recall", "f1")
-    values = np.stack([scorer.score(name, None)[shown] for name in columns], 1)
-    undefined = np.stack([scorer.ratio(name)[1][shown] == 0 for name in columns], 1) & scorer.seen[shown, None]
+    scorer, columns = record.scorer, plain.columns(record)
+    shown = shown[shown != record.policy.ignored] if record.policy.entities else shown
+    values = np.stack([record.score(name, None)[shown] for name in columns], 1)
+    undefined = np.stack([record.undefined(name)[shown] for name in columns], 1)
     whole = float if record.weighted else int
 
     # A space keeps the digits in line with those that a star follows.
     rows = [["label" if record.multilabel else "class", *(f"{name} " for name in columns), "support"]]
     for index, scores, stars in zip(shown.tolist(), values, undefined, strict=True):
-        cells = [_number(value) + ("*" if star else " ") for value, star in zip(scores, stars, strict=True)]
+        cells = [number(value) + ("*" if star else " ") for value, star in zip(scores, stars, strict=True)]
         rows.append([record.name(index), *cells, amount(whole(scorer.classes.support[index]))])
     if record.layout.kind != "binary":
         support = amount(whole(scorer.classes.support[scorer.averaged].sum()))
         rows.append([""] * len(rows[0]))
-        for average in ("macro", "weighted"):
-            rows.append([f"{average} avg", *(f"{_number(float(scorer.score(n, average)))} " for n in columns), support])
+        for average in plain.averages(record):
+            rows.append([f"{average} avg", *(f"{number(float(record.score(n, average)))} " for n in columns), support])
 
     marks = []
     if undefined.any():
         marks.append(f"* 0/0, scored as zero_division={record.policy.zero_division:g}.")
     if not scorer.seen[shown].all():
         marks.append("- Not seen or ignored, and left out of the averages.")
-    return _table(rows), marks
+    return table(rows), marks
 
 
 def render_changes(changes: Changes) -> str:
     def moved(before: float, after: float, change: float) -> list[str]:
-        return [_number(before), _number(after), _number(change, signed=True)]
+        return [number(before), number(after), number(change, signed=True)]
 
     columns = ["before", "after", "change"]
-    parts = [_table([["score", *columns], *([name, *moved(*score)] for name, score in changes.scores.items())])]
+    scores = {name: each for name, each in changes.scores.items() if name not in ("kappa_linear", "kappa_quadratic")}
+    parts = [table([["score", *columns], *([name, *moved(*each)] for name, each in scores.items())])]
+    if test := changes.test:
+        parts.append(
+            f"Paired test of {printable(changes.tested)} ({test.method}): {number(test.difference, True)}, 95% interval "
+            f"{number(test.low, True)} to {number(test.high, True)}, p = {test.p_value:.2g}; {len(test.fixed):,} fixed "
+            f"and {len(test.broken):,} broken."
+        )
     for title, classes in (("F1 gained most", changes.gained), ("F1 lost most", changes.lost)):
         if classes:
-            parts.append(f"{title}\n" + _table([["class", *columns], *([c.name, *moved(*c[1:])] for c in classes)]))
+            parts.append(f"{title}\n" + table([["class", *columns], *([c.name, *moved(*c[1:])] for c in classes)]))
     for title, cells in (("Confusions that grew", changes.grew), ("Confusions that shrank", changes.shrank)):
         if cells:
             rows = [
@@ -166,10 +196,10 @@ def render_changes(changes: Changes) -> str:
                 ]
                 for c in cells
             ]
-            parts.append(f"{title}\n" + _table([["actual", "predicted", *columns], *rows], left=2))
+            parts.append(f"{title}\n" + table([["actual", "predicted", *columns], *rows], left=2))
     notes = [
         f"Only {when}: {', '.join(map(printable, names[:20]))}{', ...' if len(names) > 20 else '.'}"
         for when, names in (("before", changes.only_before), ("after", changes.only_after))
         if names
     ]
-    return "\n\n".join([*parts, "\n".join(notes + changes.notes)])
+    return "\n\n".join([*parts, "\n".join(notes + changes.notes)]).rstrip()

@@ -1,0 +1,123 @@
+"""Counts an epoch: from what a step returns to a metric, without the sampler's padding."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._adapters import padding
+from torch_confmat._counting.arrays import to_tensor
+from torch_confmat._counting.devices import send
+from torch_confmat._metrics.base import BaseConfusionMetrics, takes_groups, takes_ids
+
+STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+
+
+@dataclass
+class Stream:
+    """One dataloader of one stage."""
+
+    metric: BaseConfusionMetrics
+    suffix: str
+    plan: padding.Plan | None = None  # None until the loader has started
+    fed: bool = False
+
+    def clear(self) -> None:
+        self.metric.reset()
+        self.plan, self.fed = None, False
+
+
+class Streams:
+    def __init__(
+        self, templates: Mapping[str, BaseConfusionMetrics], extract: Callable[[Any, Any], Any] | None
+    ) -> None:
+        self._templates, self._extract = templates, extract
+        self._streams: dict[str, list[Stream]] = {}
+        self._warned: set[str] = set()
+
+    def __getitem__(self, stage: str) -> list[Stream]:
+        """Empty for a stage that is not counted, or has not begun."""
+        return self._streams.get(stage, [])
+
+    def open(self, stage: str, count: int, device: Any) -> list[Stream]:
+        if stage in self._templates and len(self[stage]) != count:
+            suffixes = [f"/dataloader_idx_{index}" for index in range(count)] if count > 1 else [""]
+            self._streams[stage] = [Stream(self._templates[stage].clone(), suffix) for suffix in suffixes]  # type: ignore[arg-type]
+        for stream in self[stage]:
+            stream.metric.to(device)
+        return self[stage]
+
+    def feed(self, stage: str, stream: Stream, position: int, outputs: Any, batch: Any) -> None:
+        """`position` is the batch's place in its loader."""
+        if batch is None and not outputs:  # a collate function's way to skip a batch
+            return
+        try:
+            given = self._read(stage, outputs, batch)
+            if given is not None:
+                self._update(stream, position, given)
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
+            if stage != "train":
+                raise
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(
+                f"ConfusionMatrixCallback could not count a batch of the train stage ({type(error).__name__}: {error}). "
+                "If training is not to be counted, pass stages=('val', 'test')."
+            ) from error
+
+    def _read(self, stage: str, outputs: Any, batch: Any) -> Mapping[str, Any] | None:
+        given = outputs if self._extract is None else self._extract(outputs, batch)
+        if self._extract is not None and isinstance(given, tuple | list) and len(given) == 2:
+            given = dict(zip(("preds", "target"), given, strict=True))
+        found = [key for key in ("preds", "target") if isinstance(given, Mapping) and key in given]
+        if len(found) == 2:
+            return given
+        if stage == "train" and not found:
+            return None
+        source = STEPS[stage] if self._extract is None else "extract"
+        what = f"the keys {list(given)}" if isinstance(given, Mapping) else type(given).__name__
+        raise ValueError(
+            f'ConfusionMatrixCallback needs "preds" and "target", but {source} returned {what}. End {STEPS[stage]} with '
+            '`return {"preds": logits, "target": y}`, or give the callback `extract=lambda outputs, batch: (preds, '
+            "target)`."
+        )
+
+    def _update(self, stream: Stream, position: int, given: Mapping[str, Any]) -> None:
+        metric, plan, target, mask = stream.metric, stream.plan or padding.Plan(), given["target"], given.get("mask")
+        if plan.doubt or plan.drops_tail:
+            self.warn(plan.doubt or padding.DROPS_TAIL)
+        if plan.padded_anywhere and plan.holds_last_sample(position):
+            mask = self._without_padding(plan, position, target, mask)
+        # A step may serve other callbacks too, so what this metric has no use for is not an error.
+        ids, groups = (
+            given.get("ids") if takes_ids(metric) else None,
+            given.get("groups") if takes_groups(metric) else None,
+        )
+        metric.update(given["preds"], target, mask=mask, weight=given.get("weight"), ids=ids, groups=groups)
+        stream.fed = True
+
+    def _without_padding(self, plan: padding.Plan, position: int, target: Any, mask: Any) -> Any:
+        real, rows = plan.mask(position), (*np.shape(target), 1)[0]
+        if rows != len(real):
+            self.warn(padding.inexact("the step's rows are flattened or filtered, and no longer one for each sample"))
+            return mask
+        if mask is None:
+            return real
+        mask = to_tensor("mask", mask)
+        if mask.ndim == 0:
+            mask = mask.expand(rows)
+        if len(mask) != rows:
+            return mask  # for update to refuse
+        return mask.masked_fill(~send(real, mask.device).reshape(-1, *[1] * (mask.ndim - 1)), False)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=2)
+
+
+def plan_of(loaders: list[Any]) -> padding.Plan:
+    if len(loaders) == 1:
+        return padding.plan(loaders[0])
+    several = padding.inexact("each batch combines several dataloaders")
+    return padding.Plan(doubt=several if padding.world_size() > 1 else None)

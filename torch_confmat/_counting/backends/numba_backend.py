@@ -1,0 +1,116 @@
+"""The `numba` back end: lays a part of a batch out as flat arrays for the compiled loops."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_confmat._counting.backends import numba_kernels, numpy_backend
+from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules
+
+__all__ = ["PART_POSITIONS", "PART_SCORES", "accumulate", "accumulate_rows", "add_to_buckets", "locate", "ranks"]
+
+# The loops block for the cache themselves. Parts only bound the scratch memory and share the work among threads.
+PART_POSITIONS = 1 << 18
+PART_SCORES = 1 << 23
+
+# Scores are read as integers, so one loop serves every float dtype: the view, and the bits of infinity.
+_BITS: dict[torch.dtype, tuple[np.dtype, int]] = {
+    torch.float16: (np.dtype(np.int16), 0x7C00),
+    torch.bfloat16: (np.dtype(np.int16), 0x7F80),
+    torch.float32: (np.dtype(np.int32), 0x7F80_0000),
+    torch.float64: (np.dtype(np.int64), 0x7FF0_0000_0000_0000),
+}
+_LOGITS = (-np.inf, np.inf)
+_INFINITIES = {dtype: np.array([infinity], view) for dtype, (view, infinity) in _BITS.items()}
+_RETYPED = frozenset({torch.bool, torch.float16, torch.bfloat16})
+
+
+def locate(batch: Batch, rules: Rules) -> np.ndarray | None:
+    """The slot of every position, or None if a counted one is invalid."""
+    if not rules.multiclass:
+        return numpy_backend.locate(batch, rules)
+    slots = np.empty(batch.target.numel(), np.int64)
+    return slots if numba_kernels.locate_labels(*_label_arguments(batch, rules), slots) else None
+
+
+def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
+    """Adds the batch to `table` and says True, or leaves it alone if a counted position is invalid."""
+    ignore = rules.ignore_index
+    if rules.multiclass:
+        return numba_kernels.count_labels(*_label_arguments(batch, rules), table)
+    scores, target = _flat(batch.preds), _flat(batch.target)
+    if scores.dtype.kind == "f":
+        cuts = rules.cuts64 if scores.dtype == np.float64 else rules.cuts32
+        bounds = np.array(_LOGITS if rules.from_logits else (LOWEST_PROBABILITY, HIGHEST_PROBABILITY), scores.dtype)
+    else:
+        cuts, bounds = np.zeros(rules.layout.matrices, scores.dtype), np.array((0, 1), scores.dtype)
+    inner = len(target) if len(cuts) == 1 else len(target) // (len(cuts) * len(batch.target))
+    mask = None if batch.mask is None else _flat(batch.mask)
+    return numba_kernels.count_decisions(
+        scores, target, mask, cuts, bounds, inner, ignore is not None, ignore or 0, table
+    )
+
+
+def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarray) -> bool:
+    """`accumulate` for what `inputs.are_plain_rows` accepts. By address: making two arrays costs more than counting."""
+    ignore, infinity, classes = rules.ignore_index, _INFINITIES[preds.dtype], rules.layout.size
+    return numba_kernels.count_rows(
+        preds.data_ptr(), infinity, target.data_ptr(), target.numel(), classes, ignore is not None, ignore or 0, table
+    )
+
+
+def ranks(scores: Tensor, actual: Tensor) -> Tensor:
+    """For (positions, classes) scores, how many classes come before the actual one."""
+    found = np.empty(len(actual), np.int64)
+    numba_kernels.rank_rows(_flat(scores).reshape(scores.shape), _flat(actual), found)
+    return torch.from_numpy(found)
+
+
+def add_to_buckets(part: Batch, grid: tuple[Any, ...], table: Tensor) -> bool | None:
+    """What `CurvesTally` does in plain torch, for a part of `Step.positions` with unweighted float32 scores."""
+    if part.weight is not None or part.preds.dtype != torch.float32:
+        return None
+    mask = None if part.mask is None else _flat(part.mask)
+    arrays = _flat(part.preds), _flat(part.target), mask
+    numba_kernels.count_buckets(*arrays, part.preds.shape[1], part.has_class_axis, *grid, table.numpy())
+    return True
+
+
+def _flat(tensor: Tensor) -> np.ndarray:
+    if tensor.dtype in _RETYPED:
+        tensor = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor.float()
+    return tensor.numpy().ravel()
+
+
+def _label_arguments(batch: Batch, rules: Rules) -> tuple[object, ...]:
+    preds, target, mask = batch.preds, _flat(batch.target), batch.mask
+    classes, ignore = rules.layout.size, rules.ignore_index
+    labels = _argmax(preds, classes, len(target)) if preds.dtype in _BITS else _flat(preds)
+    return labels, target, None if mask is None else _flat(mask), classes, ignore is not None, ignore or 0
+
+
+def _bits(scores: Tensor) -> tuple[np.ndarray, int]:
+    view, infinity = _BITS[dtype := scores.dtype]
+    return (scores.view(torch.int16) if dtype is torch.bfloat16 else scores).numpy().view(view), infinity
+
+
+def _argmax(scores: Tensor, classes: int, positions: int) -> np.ndarray:
+    bits, infinity = _bits(scores)
+    labels = np.empty(positions, np.int32)
+    rows = len(bits)
+    if rows == positions and bits.flags.c_contiguous:
+        numba_kernels.argmax_rows(bits.ravel(), infinity, classes, 1, 0, classes, labels)
+        return labels
+    bits = bits.reshape(rows, classes, -1)
+    if bits.itemsize not in bits.strides[1 : 2 if rows == positions else 3]:
+        bits = np.ascontiguousarray(bits)
+    row_step, class_step, inner_step = steps = [stride // bits.itemsize for stride in bits.strides]
+    span = 1 + sum((size - 1) * step for size, step in zip(bits.shape, steps, strict=True))
+    flat = np.lib.stride_tricks.as_strided(bits, (span,), (bits.itemsize,))
+    if class_step == 1:
+        numba_kernels.argmax_rows(flat, infinity, classes, rows, row_step, inner_step, labels)
+    else:
+        numba_kernels.argmax_planes(flat, infinity, classes, rows, row_step, class_step, labels)
+    return labels

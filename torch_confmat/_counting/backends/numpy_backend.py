@@ -1,0 +1,139 @@
+"""The `bincount` back end's shortcut for valid batches on the CPU, where NumPy's loops are quicker than torch's."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules, at_least_float32
+from torch_confmat._counting.layout import FIRST_CELL
+
+__all__ = ["PART_POSITIONS", "PART_SCORES", "accumulate", "accumulate_rows", "locate"]
+
+# A part is read several times, so it has to stay in the cache.
+PART_POSITIONS = 1 << 17
+PART_SCORES = 1 << 19
+_FEW = 1 << 13  # below this many values, the number of calls matters more than the number of passes
+
+# For each position: the actual class, the predicted class, and whether it counts (None if all do).
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+
+
+def locate(batch: Batch, rules: Rules) -> np.ndarray | None:
+    """The slot of every position, or None if a counted one is invalid."""
+    pairs = _pairs(batch, rules)
+    return None if pairs is None else _slots(pairs, rules).astype(np.int64, copy=False)
+
+
+def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
+    """Adds the batch to `table` and says True, or leaves it alone if a counted position is invalid."""
+    pairs = _pairs(batch, rules)
+    if pairs is None:
+        return False
+    if not rules.multiclass:
+        table[FIRST_CELL:] += _decisions(pairs, rules.layout.matrices).ravel()
+    elif rules.slots > len(slots := _slots(pairs, rules)):
+        np.add.at(table, slots, 1)
+    elif len(slots) > _FEW:  # torch reads narrow slots as they are, where NumPy would widen them first
+        table += torch.bincount(torch.from_numpy(slots), minlength=rules.slots).numpy()
+    else:
+        table += np.bincount(slots, minlength=rules.slots)
+    return True
+
+
+def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarray) -> bool:
+    """`accumulate` for what `inputs.are_plain_rows` accepts."""
+    return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
+
+
+def _pairs(batch: Batch, rules: Rules) -> Pairs | None:
+    predicted, invalid = _predict(batch.preds, rules)
+    target = given = at_least_float32(batch.target).numpy()
+    fractional = None
+    if given.dtype != np.int64:
+        with np.errstate(invalid="ignore"):
+            target = given.astype(np.int64)
+        fractional = target != given if given.dtype.kind == "f" else None
+    outside = target.view(np.uint64) >= rules.layout.side
+    if invalid is not None:
+        outside |= invalid
+
+    counted = None
+    if rules.ignore_index is not None:
+        counted = target != rules.ignore_index
+        outside &= counted
+    if fractional is not None:
+        outside |= fractional
+    if batch.mask is not None:
+        mask = batch.mask.numpy()
+        outside &= mask
+        counted = mask if counted is None else counted & mask
+    return None if np.count_nonzero(outside) else (target, predicted, counted)
+
+
+def _slots(pairs: Pairs, rules: Rules) -> np.ndarray:
+    target, predicted, counted = pairs
+    if target.size > _FEW and rules.slots < 2**15:
+        # Narrow arithmetic vectorises. Only the positions that are not counted can overflow.
+        slots, predicted = target.astype(np.int16), predicted.astype(np.int16)
+        slots *= rules.layout.side
+    else:
+        slots = target * rules.layout.side
+    slots += predicted
+    if rules.layout.matrices > 1:
+        slots += _along_labels(np.arange(FIRST_CELL, rules.slots, 4, dtype=slots.dtype), slots)
+    else:
+        slots += FIRST_CELL
+    if counted is not None:
+        slots *= counted  # SKIPPED is 0
+    return slots.ravel()
+
+
+def _decisions(pairs: Pairs, labels: int) -> np.ndarray:
+    """Each label's TN, FP, FN and TP."""
+    target, predicted, counted = pairs
+    actual, predicted = target == 1, predicted.astype(bool, copy=False)
+    if counted is not None:
+        actual, predicted = actual & counted, predicted & counted
+
+    def count(flags: np.ndarray) -> np.ndarray:
+        if labels == 1:
+            return np.array([np.count_nonzero(flags)])
+        return flags.view(np.uint8).sum((0, *range(2, flags.ndim)), np.int32)
+
+    total = target.size // labels if counted is None else count(counted)
+    actuals, guesses, hits = count(actual), count(predicted), count(actual & predicted)
+    return np.stack([total - actuals - guesses + hits, guesses - hits, actuals - hits, hits], 1)
+
+
+def _predict(tensor: Tensor, rules: Rules) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each position's predicted class, and where that is invalid (None for nowhere)."""
+    preds = at_least_float32(tensor).numpy()
+    if preds.dtype.kind != "f":
+        labels = preds.astype(np.int64, copy=False)
+        return labels, labels.view(np.uint64) >= rules.layout.side
+    if rules.multiclass:
+        return _argmax(preds)
+    cuts = _along_labels(rules.cuts64 if preds.dtype == np.float64 else rules.cuts32, preds)
+    if rules.from_logits:
+        return preds > cuts, np.isnan(preds)
+    return preds > cuts, ~((preds >= LOWEST_PROBABILITY) & (preds <= HIGHEST_PROBABILITY))
+
+
+def _argmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    # Argmin and argmax find a NaN first, and are quicker to call than min and max.
+    if scores.size < _FEW and scores.item(scores.argmin()) > -np.inf:
+        return scores.argmax(1), None
+    classes = scores.shape[1]
+    if scores.ndim == 2 or scores.strides[1] == scores.itemsize:
+        rows = scores if scores.ndim == 2 else np.moveaxis(scores, 1, -1).reshape(-1, classes)
+        labels = rows.argmax(1)
+        shape = scores.shape[:1] + scores.shape[2:]
+        return labels.reshape(shape), ~(rows[np.arange(len(rows)), labels] > -np.inf).reshape(shape)
+    # Across planes argmax does not vectorise, but max does. The highest rank among the maxima is the first of them.
+    top = scores.max(1, keepdims=True)
+    ranks = _along_labels(np.arange(classes, 0, -1, dtype=np.min_scalar_type(classes)), scores)
+    return classes - ((scores == top).view(np.uint8) * ranks).max(1), ~(top[:, 0] > -np.inf)
+
+
+def _along_labels(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return values.reshape(-1, *[1] * (like.ndim - 2))

@@ -1,0 +1,38 @@
+"""What differs between devices."""
+
+import torch
+from torch import Tensor
+from torch.torch_version import TorchVersion
+
+
+def is_host(device: torch.device) -> bool:
+    """Whether values can be read without waiting, so that a batch can be checked before it is counted."""
+    return device.type == "cpu"
+
+
+def send(value: Tensor, device: torch.device) -> Tensor:
+    """The one way to a device. Only CUDA is not waited for: MPS may read a temporary after it has been freed."""
+    return value.to(device, non_blocking=device.type == "cuda")
+
+
+def zeros(size: int, weighted: bool, device: torch.device) -> Tensor:
+    """A table that can be written later, even if it is made under `inference_mode`."""
+    with torch.inference_mode(False):
+        return torch.zeros(size, dtype=torch.float64 if weighted else torch.int64, device=device)
+
+
+def check_device(device: torch.device, weighted: bool) -> None:
+    if device.type != "mps":
+        return
+    if weighted:
+        raise ValueError(
+            "Weighted counts are float64, which MPS lacks. Keep this metric on the CPU, outside the module that you "
+            "move, and give it preds.cpu() and target.cpu()."
+        )
+    if TorchVersion(torch.__version__) < "2.5":
+        raise ValueError("On MPS, torch before 2.5 hides NaN scores. Upgrade torch, or keep the metric on the CPU.")
+
+
+def refuse_graph_capture(device: torch.device, what: str) -> None:
+    if device.type == "cuda" and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(f"A CUDA graph cannot replay {what}. Call update outside the captured region.")

@@ -1,0 +1,72 @@
+"""`EntityConfusionMetrics`: named entities, read from tags."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._result.classes import ClassNames, ClassRef
+from torch_confmat._result.questions import Average
+
+
+class EntityConfusionMetrics(BaseConfusionMetrics):
+    """A confusion matrix of entities, from token scores (rows, tokens, tags) or tags (rows, tokens).
+
+    Its classes are the entity types, sorted, and then "(none)" for an entity that has no partner with the same
+    boundaries. Tokens that are ignored or masked drop out before the entities are read.
+
+    >>> metric = EntityConfusionMetrics(["O", "B-PER", "I-PER", "B-LOC"])
+    >>> metric.update([[1, 2, 0, 1]], [[1, 2, 0, 3]])
+    >>> metric.result().top_confusions()
+    [Confusion(actual='LOC', predicted='PER', count=1, rate=1.0)]
+
+    Args:
+        tag_names: The tags in the order of their indices, or a mapping such as `id2label`.
+        scheme: "IOB1", "IOB2", "IOE2", "IOBES" or "BILOU".
+        strict: Count only entities that are well formed in the scheme. Otherwise they are read as conlleval does.
+
+    The other arguments are those of `ConfusionMetrics`. A weight is one for each row.
+    """
+
+    def __init__(
+        self,
+        tag_names: ClassNames,
+        *,
+        scheme: Literal["IOB1", "IOB2", "IOE2", "IOBES", "BILOU"] = "IOB2",
+        strict: bool = False,
+        scores: str | Sequence[str] | Mapping[str, str] = ("precision", "recall", "f1"),
+        average: Average | None = "micro",
+        ignore_index: int | None = -100,
+        class_dim: int = -1,
+        zero_division: float = 0.0,
+        on_invalid: OnInvalid = "raise",
+        backend: BackendName = "auto",
+        beta: float = 1.0,
+        weighted: bool = False,
+        exclude_from_average: ClassRef | Iterable[ClassRef] = (),
+        group_by: str | Sequence[str] = (),
+        **kwargs: Any,
+    ) -> None:
+        if refused := {"keep_mistakes", "keep_samples", "curves"} & kwargs.keys():
+            raise ValueError(
+                f"{min(refused)} has no meaning for entities, since a row holds any number of them. For the worst rows "
+                "and for paired tests, use group_by='sample'."
+            )
+        settings = Settings(
+            task="entities",
+            tag_names=tag_names,
+            scheme=scheme,
+            strict=strict,
+            scores=scores,
+            average=average,
+            ignore_index=ignore_index,
+            class_dim=class_dim,
+            zero_division=zero_division,
+            on_invalid=on_invalid,
+            backend=backend,
+            beta=beta,
+            weighted=weighted,
+            exclude_from_average=exclude_from_average,
+            group_by=group_by,
+        )
+        super().__init__(settings, **kwargs)

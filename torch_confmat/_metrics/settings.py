@@ -1,0 +1,255 @@
+"""A metric's settings: one immutable value, checked when it is made, and all that follows from it."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from torch_confmat._counting import backends
+from torch_confmat._counting.batch import Rules
+from torch_confmat._counting.layout import Layout
+from torch_confmat._counting.spans import NONE, Tagging
+from torch_confmat._result import questions
+from torch_confmat._result.classes import check_names, find_excluded, integer, several, size_and_names
+from torch_confmat._statistics import names as grammar
+from torch_confmat._statistics.counts import Counts
+from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.record import Asked, Record
+from torch_confmat._statistics.scorer import Policy
+from torch_confmat._statistics.scores import HEADLINE
+from torch_confmat._tallies import TALLIES
+from torch_confmat._tallies.buckets import MAX_COLUMNS
+from torch_confmat._tallies.groups import MAX_GROUPED_CLASSES
+from torch_confmat._tallies.mistakes import MAX_MISTAKES
+from torch_confmat._tallies.protocol import Request
+
+OnInvalid = Literal["raise", "warn"]
+BackendName = Literal["auto", "bincount", "numba", "triton"]
+MAX_CLASS_KEYS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The fields are the constructors' arguments, each in one plain form. Making it again from them changes nothing."""
+
+    task: Literal["multiclass", "binary", "multilabel", "entities"]
+    num_classes: Any = None
+    class_names: Any = None
+    scores: Any = HEADLINE  # one name, or a dict from key to name
+    average: Any = "macro"
+    ignore_index: int | None = None
+    class_dim: int | None = None
+    zero_division: float = 0.0
+    on_invalid: str = "raise"
+    backend: str = "auto"
+    beta: float = 1.0
+    weighted: bool = False
+    exclude_from_average: Any = ()
+    keep_mistakes: int = 0
+    from_logits: bool | None = None
+    threshold: Any = None
+    soft_targets: str | None = None
+    curves: bool = False
+    group_by: Any = ()
+    keep_samples: bool = False
+    tag_names: Any = None
+    scheme: str = "IOB2"
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        self._settle_classes()
+        self._settle_counting()
+        self._settle_scores()
+        self._refuse_what_has_no_meaning()
+
+    def _set(self, **values: Any) -> None:
+        self.__dict__.update(values)
+
+    def _settle_classes(self) -> None:
+        if self.task == "entities":
+            self._set(tag_names=check_names(self.tag_names, None, "") or ())
+            assert self.tagging is not None
+            self._set(num_classes=None, class_names=(*self.tagging.types, NONE))
+        called = {"binary": "the number of classes", "multilabel": "num_labels"}.get(self.task, "num_classes")
+        size, names = size_and_names(self.num_classes, self.class_names, called)
+        if size < (least := 1 if self.task == "multilabel" else 2):
+            advice = " For one output, use BinaryConfusionMetrics." * (least == 2)
+            raise ValueError(f"{called} must be at least {least}, but is {size}.{advice}")
+        self._set(num_classes=size, class_names=names)
+        self._set(exclude_from_average=find_excluded(self.exclude_from_average, names, self.layout))
+
+    def _settle_counting(self) -> None:
+        for name in ("weighted", "curves", "keep_samples", "strict", *["from_logits"] * (self.from_logits is not None)):
+            if getattr(self, name) not in (True, False, None):
+                raise TypeError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
+            self._set(**{name: bool(getattr(self, name))})
+        for name, choices in (("on_invalid", ("raise", "warn")), ("soft_targets", (None, "argmax"))):
+            if getattr(self, name) not in choices:
+                raise ValueError(
+                    f"Unknown {name} {getattr(self, name)!r}. Choose from: {', '.join(map(repr, choices))}."
+                )
+        for name in ("ignore_index", "class_dim", "keep_mistakes"):
+            if getattr(self, name) is not None or name == "keep_mistakes":
+                self._set(**{name: integer(name, getattr(self, name))})
+        backends.check_installed(self.backend)
+        if not 0 <= self.keep_mistakes <= MAX_MISTAKES:
+            raise ValueError(f"keep_mistakes must be from 0 to {MAX_MISTAKES:,}, but is {self.keep_mistakes:,}.")
+        if abs(self.ignore_index or 0) >= 2**53:
+            raise ValueError(f"ignore_index must be smaller than 2**53 in size, but is {self.ignore_index}.")
+        if self.task in ("binary", "multilabel"):
+            self._set(threshold=questions.thresholds(self.threshold, self.layout.matrices))
+        groupings = [] if self.group_by is None else several(self.group_by, "group_by")
+        self._set(group_by=tuple(dict.fromkeys([self.group_by] if groupings is None else groupings)))
+        if not all(isinstance(name, str) and name for name in self.group_by):
+            raise TypeError("group_by names the groupings, such as 'patient'. The keys go to update(..., groups=).")
+
+    def _settle_scores(self) -> None:
+        if isinstance(self.scores, Mapping):
+            self._set(scores={str(key): name for key, name in self.scores.items()})
+        elif (listed := several(self.scores, "scores")) is not None:
+            self._set(scores={str(name): name for name in listed})
+        grammar.check_average(self.average)
+        if not self.names:
+            grammar.parse("", self.average, self.layout, self.policy)
+        if not self.one_tensor and any(name.per_class(self.layout.kind) for name in self.names.values()):
+            check_class_keys(self.num_classes)
+
+    def _refuse_what_has_no_meaning(self) -> None:
+        ranking = self.needs & {"curves", "calibration"}
+        if self.task == "multilabel" and self.keep_mistakes:
+            raise ValueError("keep_mistakes needs one prediction per row. For multilabel, use keep_samples=True.")
+        if ranking and self.from_logits is None:
+            raise ValueError(
+                "Curves, AUROC and calibration need to know whether the scores are logits or probabilities. Construct "
+                "the metric with from_logits=True or from_logits=False."
+            )
+        if "curves" in self.needs and self.num_classes > MAX_COLUMNS:
+            raise ValueError(
+                f"Curves of {self.num_classes:,} classes are past the limit of {MAX_COLUMNS:,}. Use top-k."
+            )
+        if self.group_by and self.num_classes > MAX_GROUPED_CLASSES:
+            raise ValueError(
+                f"group_by with {self.num_classes:,} classes is past the limit of {MAX_GROUPED_CLASSES:,}."
+            )
+        for name in self.names.values():
+            if name.grouping and name.grouping not in self.group_by:
+                raise ValueError(
+                    f"{name.text!r} needs the grouping {name.grouping!r}. Pass group_by={name.grouping!r}."
+                )
+            if name.grouping and name.row.needs and not self.keep_samples:
+                raise ValueError(
+                    f"{name.base} by group comes from kept samples. Pass keep_samples=True, and give `ids`."
+                )
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    # What follows from them
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout("multiclass" if self.task == "entities" else self.task, self.num_classes)
+
+    @cached_property
+    def tagging(self) -> Tagging | None:
+        return Tagging(self.tag_names, self.scheme, bool(self.strict)) if self.task == "entities" else None
+
+    @cached_property
+    def rules(self) -> Rules:
+        """For reading a batch. For entities that is a matrix of tags."""
+        layout = self.layout if self.tagging is None else Layout("multiclass", max(2, len(self.tag_names)))
+        given = self.ignore_index, self.class_dim, self.weighted, self.from_logits, self.threshold or ()
+        return Rules(layout, *given, soft_targets=bool(self.soft_targets), names=self.tag_names or self.class_names)
+
+    @cached_property
+    def counted_rules(self) -> Rules:
+        """For the stores and the tallies."""
+        return self.rules if self.tagging is None else replace(self.rules, layout=self.layout, names=None)
+
+    @cached_property
+    def policy(self) -> Policy:
+        ignored = (
+            self.ignore_index if self.task == "multiclass" and self.ignore_index in range(self.num_classes) else None
+        )
+        if self.task == "entities":
+            return Policy(self.zero_division, self.beta, self.num_classes - 1, self.exclude_from_average, entities=True)
+        # An average without the negative class is the positive class's score.
+        return Policy(
+            self.zero_division, self.beta, ignored, (0,) if self.task == "binary" else self.exclude_from_average
+        )
+
+    @cached_property
+    def names(self) -> dict[str, Name]:
+        """The scores, by the key that each is given under."""
+        scores = self.scores if isinstance(self.scores, dict) else {str(self.scores): self.scores}
+        return {key: grammar.parse(name, self.average, self.layout, self.policy) for key, name in scores.items()}
+
+    @cached_property
+    def one_tensor(self) -> bool:
+        """Whether `compute` gives a tensor. Only the name's own _per_class makes one of the classes' values."""
+        if not isinstance(self.scores, str):
+            return False
+        return not self.names[self.scores].per_class(self.layout.kind) or "_per_class" in self.scores
+
+    @cached_property
+    def needs(self) -> frozenset[str]:
+        """The tallies to keep."""
+        switches = {
+            "mistakes": self.keep_mistakes,
+            "curves": self.curves,
+            "calibration": self.curves,
+            "groups": self.group_by,
+            "samples": self.keep_samples,
+            "span_errors": self.task == "entities",
+        }
+        named = (name.row.needs for name in self.names.values() if name.row.needs)
+        return frozenset([*named, *(tally for tally, on in switches.items() if on)])
+
+    @cached_property
+    def read_by_scores(self) -> frozenset[str]:
+        """The tallies that the scores themselves read."""
+        names = self.names.values()
+        own = {("samples" if name.grouping else name.row.needs) for name in names if name.row.needs}
+        return frozenset(own | {"groups" for name in names if name.grouping})
+
+    @cached_property
+    def request(self) -> Request:
+        top_k = max(name.k for name in self.names.values())
+        more = {"keep_mistakes": self.keep_mistakes, "group_by": self.group_by}
+        return Request(rules=self.counted_rules, needs=self.needs, top_k=top_k, **more)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What two states must agree on for their sum to mean anything. It is stored, and older ones lack later keys."""
+        found = {
+            "kind": self.layout.kind,
+            "classes": self.num_classes,
+            "weighted": self.weighted,
+            "ignore_index": self.ignore_index,
+            "threshold": list(self.threshold or ()),
+            "class_names": None if self.class_names is None else zlib.crc32(json.dumps(self.class_names).encode()),
+            "scheme and strict": [self.scheme, self.strict] if self.tagging else None,
+        }
+        return found | {
+            name: tally.identity(self.request) if name in self.needs else None for name, tally in TALLIES.items()
+        }
+
+    @cached_property
+    def empty(self) -> Record:
+        """The record of a metric that has counted nothing."""
+        counts = Counts(self.layout, np.empty(0, np.int64), np.empty(0, self.rules.dtype))
+        asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average)
+        threshold = None if self.from_logits is None else self.threshold  # labels were not counted at any
+        return Record(counts, self.class_names, self.policy, threshold=threshold, asked=asked)
+
+
+def check_class_keys(classes: int) -> None:
+    if classes > MAX_CLASS_KEYS:
+        raise ValueError(
+            f"Per-class scores would make {classes:,} keys for each score, past the limit of {MAX_CLASS_KEYS:,}. "
+            "Read them as one tensor with result().score(name, average=None)."
+        )

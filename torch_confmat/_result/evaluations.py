@@ -1,0 +1,116 @@
+"""A run's evaluations on disk: one saved result each, and nothing is ever erased. Described in docs/saving.md."""
+
+import json
+import math
+import re
+import shutil
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from torch_confmat._result import saved
+from torch_confmat._statistics.record import Record
+from torch_confmat._tallies.mistakes import Mistakes
+
+# A run is a chain of stretches, one for each time that it was started or resumed. For each: its id and its last step.
+Lineage = Mapping[str, int]
+
+_FILE = re.compile(r"(?P<number>\d{5,})_(?P<what>.+_step(?P<step>\d+))_(?P<stretch>[a-z0-9]+)\.json")
+_THINNED = "Only the best and last epochs and the tests keep their samples and curves; this one has lost: {}."
+_ROOM_OF_A_PART = 350_000
+
+
+class Evaluation(NamedTuple):
+    """What a saved result says of its place in the run, in its field "evaluation"."""
+
+    series: str  # the stage, and which of its loaders
+    epoch: int | None  # None for weights from no known checkpoint
+    step: int
+    stretch: str
+    training: bool  # whether it was part of a fit
+    scores: dict[str, float | None]
+    judge: tuple[str, bool] | None = None  # the score that picks the best epoch, and whether higher is better
+    has_matrix: bool = True
+
+
+class Folder:
+    def __init__(self, root: Path, prefix: str) -> None:
+        self.root, self.page, self._results = root, root / f"{prefix}report.html", root / f"{prefix}results"
+        self.aside: Path | None = None  # where files have been set aside, since it was last cleared
+
+    def path(self, name: str) -> Path:
+        return self._results / f"{name}.json"
+
+    def names(self) -> list[str]:
+        return [found.string.removesuffix(".json") for found in _files(self._results)]
+
+    def read_all(self) -> dict[str, Evaluation]:
+        found = {}
+        for name in self.names():
+            try:
+                fields = json.loads(self.path(name).read_bytes())["evaluation"]
+                found[name] = Evaluation(**{field: fields[field] for field in Evaluation._fields})
+            except (ValueError, KeyError, TypeError):
+                warnings.warn(f"{self.path(name)} is damaged, and is left out of the report.", stacklevel=2)
+        return found
+
+    def write(self, evaluation: Evaluation, record: Record, after: Iterable[str]) -> str:
+        """Gives the new result's name, which sorts after the others'."""
+        number = 1 + max((int(name.partition("_")[0]) for name in after), default=0)
+        series = re.sub(r"[^A-Za-z0-9]+", "-", evaluation.series)[:80]
+        epoch = "" if evaluation.epoch is None else f"_epoch{evaluation.epoch}"
+        name = f"{number:05}_{series}{epoch}_step{evaluation.step}_{evaluation.stretch}"
+        self.rewrite(name, evaluation, record)
+        return name
+
+    def rewrite(self, name: str, evaluation: Evaluation, record: Record) -> None:
+        saved.save(record, self.path(name), evaluation=evaluation._asdict())
+
+    def set_aside(self, path: Path) -> None:
+        if self.aside is None:
+            stamp = self.root / "earlier" / time.strftime("%Y-%m-%d_%H-%M-%S")
+            choices = (stamp.with_name(f"{stamp.name}_{count}") if count else stamp for count in range(10**6))
+            self.aside = next(choice for choice in choices if not choice.exists())
+        (target := self.aside / path.relative_to(self.root)).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
+
+    def keep_only(self, lineage: Lineage) -> None:
+        """Sets aside what is of another run or of later steps, and copies back this run's, if they were set aside."""
+
+        def belongs(found: re.Match[str]) -> bool:
+            return int(found["step"]) <= lineage.get(found["stretch"], -1)
+
+        strangers = [found for found in _files(self._results) if not belongs(found)]
+        for path in [self._results / found.string for found in strangers] + [self.page] * bool(strangers):
+            if path.exists():
+                self.set_aside(path)
+        held = {found["what"] for found in _files(self._results)}
+        for earlier in sorted(self.root.glob(f"earlier/*/{self._results.name}"), reverse=True):
+            missing = [found for found in _files(earlier) if belongs(found) and found["what"] not in held]
+            for found in missing:
+                self._results.mkdir(exist_ok=True)
+                shutil.copy2(earlier / found.string, self._results)
+            held |= {found["what"] for found in missing}
+
+
+def _files(folder: Path) -> list[re.Match[str]]:
+    found = filter(None, (_FILE.fullmatch(path.name) for path in folder.glob("*.json")))
+    return sorted(found, key=lambda each: int(each["number"]))
+
+
+def thinned(record: Record) -> Record:
+    """Without its bulky parts, but with the most confident mistakes. The same record if it has none."""
+    parts = {name: part for name, part in record.parts.items() if name not in ("samples", "curves")}
+    groupings = record.scorer.part("groups").by_name.values() if "groups" in parts else []
+    if sum(22 * len(each.index) + len(json.dumps(each.keys.tolist())) for each in groupings) > _ROOM_OF_A_PART:
+        del parts["groups"]
+    kept = None if record.multilabel else record.mistakes(5000)
+    if kept is not None and not any(math.isnan(entry.margin) for entry in kept.entries):  # hard labels have no order
+        fitting = _ROOM_OF_A_PART // (32 + max((len(json.dumps(entry.id)) for entry in kept.entries), default=0))
+        parts["mistakes"] = kept if len(kept.entries) <= fitting else Mistakes(fitting, kept.entries[:fitting])
+    lost = [name for name, part in record.parts.items() if parts.get(name) is not part]
+    lost = ["its less confident mistakes" if name == "mistakes" else name for name in lost]
+    return replace(record, parts=parts).remarking(_THINNED.format(", ".join(lost))) if lost else record

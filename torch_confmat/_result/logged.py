@@ -1,0 +1,53 @@
+"""A result in the forms that a trainer needs: scores under their keys, a picture, and text for a checkpoint."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._result import saved
+from torch_confmat._result.matrix import ConfusionMatrix, record_of
+from torch_confmat._result.questions import warn_if_loose
+from torch_confmat._statistics.grouped import value
+from torch_confmat._statistics.record import Record
+
+
+def by_class(key: str, values: np.ndarray, record: Record, labels: Sequence[str] | None = None) -> dict[str, Any]:
+    classes = enumerate(zip(labels or record.all_names(), values, strict=True))
+    return {f"{key}/{label}": each for index, (label, each) in classes if index != record.policy.ignored}
+
+
+def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
+    """One number for each score that was asked for. Those that were asked for each class get their default average."""
+    record = record_of(result)
+    for name in record.asked_names().values():
+        warn_if_loose(record, name)
+    return {key: float(value(record, name)) for key, name in record.asked_names().items()}
+
+
+def class_scores(
+    result: ConfusionMatrix, of_all: bool = False, as_keys: Callable[[Any], Sequence[str]] = tuple, folder: str = ""
+) -> dict[str, float]:
+    """Of the scores that were asked for each class, or `of_all` that have a value for each. `folder` ends their keys."""
+    record, found = record_of(result), {}
+    for key, text in record.asked.scores:
+        name = record.parse(text, record.asked.average)
+        name = name._replace(average=None) if of_all else name
+        if name.per_class(record.layout.kind):
+            found |= by_class(key + folder, value(record, name), record, as_keys(record.all_names()))
+    return {key: float(each) for key, each in found.items()}
+
+
+def to_pixels(result: ConfusionMatrix) -> np.ndarray:
+    """The figure as RGB."""
+    from torch_confmat._views import figure
+
+    return figure.pixels(record_of(result))
+
+
+def to_text(result: ConfusionMatrix) -> str:
+    return saved.dumps(record_of(result))
+
+
+def from_text(document: str) -> ConfusionMatrix:
+    return ConfusionMatrix._from_json(document)

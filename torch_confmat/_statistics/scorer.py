@@ -1,0 +1,219 @@
+"""How counts become scores: the kinds of row that the table of scores holds, and the rules for averaging."""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from torch_confmat._counting.layout import Layout
+from torch_confmat._statistics import ranking
+from torch_confmat._statistics.counts import Counts, Sums
+from torch_confmat._statistics.replay import find_part
+from torch_confmat._tallies.snapshot import Parts
+
+Ratio = tuple[np.ndarray, np.ndarray]
+EMPTY_RULES = ("keep", "absent", "no target")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`ignored` is no class at all; `excluded` ones are scored but not averaged.
+
+    `empty` is for groups, and says which classes are not scored: those "absent" from both target and prediction, even
+    for a yes-or-no question, or all that have "no target". With `entities`, the ignored class is "(none)".
+    """
+
+    zero_division: float = 0.0
+    beta: float = 1.0
+    ignored: int | None = None
+    excluded: tuple[int, ...] = ()
+    empty: str = "keep"
+    entities: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.zero_division, numbers.Real) or self.zero_division < 0 or self.zero_division > 1:
+            raise ValueError(f"zero_division must be from 0 to 1, or float('nan'), but is {self.zero_division!r}.")
+        if not isinstance(self.beta, numbers.Real) or not 0 < self.beta < math.inf:
+            raise ValueError(f"beta must be a positive number, but is {self.beta!r}.")
+        # One NaN object, so that equal policies compare equal; and plain floats, so that they save as JSON.
+        self.__dict__["zero_division"] = math.nan if math.isnan(self.zero_division) else float(self.zero_division)
+        self.__dict__["beta"] = float(self.beta)
+
+
+def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = math.nan) -> np.ndarray:
+    if bottom.ndim == 0:
+        return top / bottom if bottom else np.full_like(top, otherwise, np.float64)
+    out = np.empty(top.shape)
+    out.fill(otherwise)
+    return np.divide(top, bottom, out=out, where=bottom != 0)
+
+
+def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return divide(np.add.reduce(values * weights, -1), np.add.reduce(weights, -1, np.float64))
+
+
+class Scorer:
+    """Scores one set of counts, sharing the sums among all the scores that are asked for."""
+
+    def __init__(self, counts: Counts, policy: Policy, parts: Parts | None = None) -> None:
+        self.counts, self.policy, self.kind, self._parts = counts, policy, counts.layout.kind, dict(parts or {})
+        self.memo: dict[Any, Any] = {}
+        classes = self.classes = counts.sums.positives() if self.kind == "multilabel" else counts.sums
+        if policy.empty == "no target":
+            self.seen = classes.support > 0
+        elif self.kind == "multiclass" or policy.empty == "absent":
+            self.seen = classes.support + classes.predicted > 0
+        else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
+            self.seen = classes.support + classes.fp + classes.tn > 0
+        if policy.ignored is not None:
+            self.seen[..., policy.ignored] = False
+        self.averaged = self.seen
+        if policy.excluded:
+            self.averaged = self.seen.copy()
+            self.averaged[..., policy.excluded] = False
+
+    def part(self, name: str) -> Any:
+        self._parts[name] = find_part(self._parts, name, self.counts.layout)
+        return self._parts[name]
+
+    def accuracy(self) -> Ratio:
+        sums = self.counts.sums
+        axes = (-2, -1) if self.kind == "multilabel" else -1
+        return sums.tp.sum(axes), sums.support.sum(axes)
+
+    def average(self, values: np.ndarray, average: str | None, defined: bool = True) -> np.ndarray:
+        if average is None:
+            return np.where(self.seen, values, math.nan)
+        if not defined or math.isnan(self.policy.zero_division):
+            return mean(np.nan_to_num(values), self.weights(average, ~np.isnan(values)))
+        return mean(values, self.weights(average))
+
+    def weights(self, average: str, defined: np.ndarray | None = None) -> np.ndarray:
+        weights = self.averaged if defined is None else self.averaged & defined
+        if average != "weighted":
+            return weights
+        support = self.classes.support * weights
+        return np.where(support.any(-1, keepdims=True), support, weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """A row of the table of scores."""
+
+    needs: str | None = None  # the tally that it reads, beside the counts
+    true_negatives: bool = False  # whether it needs those, which entities lack
+    kinds: tuple[str, ...] = ("multiclass", "binary", "multilabel")
+    low: float = 0.0
+    high: float = 1.0
+    higher_is_better: bool = True
+    # "wilson" is for a proportion of independent trials, and "influence" for a `Ranking`.
+    interval: Literal["wilson", "f1", "influence", "resampled"] = "resampled"
+    # The averages under which, over all the classes of a multiclass matrix, it is the accuracy.
+    accuracy_when: tuple[str, ...] = ()
+
+    def by_class(self, kind: str) -> bool:
+        """Whether each class has a value, and so whether an average means anything."""
+        return True
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ClassRatio(Score):
+    """Of one class against the rest, as numerator and denominator, given its sums and beta."""
+
+    ratio: Callable[[Sums, float], Ratio]
+    pooled_trials: bool = False  # whether each sample is in one class's denominator, so that micro is a proportion too
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        policy = scorer.policy
+        if average != "micro":
+            return scorer.average(divide(*self.ratio(scorer.classes, policy.beta), policy.zero_division), average)
+        ratio = self.ratio(scorer.classes.pooled(scorer.averaged), policy.beta)
+        return np.where(scorer.averaged.any(-1), divide(*ratio, policy.zero_division), math.nan)
+
+
+@dataclass(frozen=True)
+class Share(Score):
+    """The share of all samples that are right in some sense."""
+
+    ratio: Callable[[Scorer], Ratio]
+
+    def by_class(self, kind: str) -> bool:
+        return False
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        return divide(*self.ratio(scorer))
+
+
+@dataclass(frozen=True)
+class OfMatrix(Score):
+    """Of a whole matrix. A multilabel result has one for each label."""
+
+    function: Callable[[Counts, Policy], np.ndarray]
+
+    def by_class(self, kind: str) -> bool:
+        return kind == "multilabel"
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        if scorer.kind != "multilabel":
+            return np.where(scorer.accuracy()[1] > 0, self.function(scorer.counts, scorer.policy), math.nan)
+        if average != "micro":
+            return scorer.average(self.function(scorer.counts, scorer.policy), average, defined=False)
+        pooled = scorer.classes.pooled(scorer.averaged)
+        return self.value(decisions(np.stack([pooled.tn, pooled.fp, pooled.fn, pooled.tp], -1), Policy()), None)
+
+
+@dataclass(frozen=True)
+class Ranking(Score):
+    """Of how one class's scores rank. `function` gives the value and its error bound."""
+
+    function: Callable[[ranking.Levels], tuple[float, float]]
+    influence: Callable[[ranking.Levels], np.ndarray]
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        return self.value_and_bound(scorer, average)[0]
+
+    def value_and_bound(self, scorer: Scorer, average: str | None) -> Ratio:
+        pooled = average == "micro" and scorer.kind != "binary"
+        if (self, pooled) not in scorer.memo:
+            each = [pooled_levels(scorer)] if pooled else (class_levels(scorer, c) for c in range(len(scorer.seen)))
+            scorer.memo[self, pooled] = np.array([self.function(levels) for levels in each]).T
+        values, bounds = scorer.memo[self, pooled]
+        if pooled:
+            return values[0], bounds[0]
+        bounds = np.where(np.isnan(values), math.nan, bounds)
+        return scorer.average(values, average, False), np.nan_to_num(scorer.average(bounds, average, False))
+
+
+def class_levels(scorer: Scorer, index: int) -> ranking.Levels:
+    curves = scorer.part("curves")
+    if scorer.kind != "binary":
+        return ranking.levels(curves, index)
+    if "levels" not in scorer.memo:
+        scorer.memo["levels"] = ranking.levels(curves, 0)
+    return scorer.memo["levels"] if index else scorer.memo["levels"].mirrored()
+
+
+def pooled_levels(scorer: Scorer) -> ranking.Levels:
+    """Of all the classes that are not ignored or excluded, as one question."""
+    curves, policy = scorer.part("curves"), scorer.policy
+    if scorer.kind == "binary":
+        return class_levels(scorer, 1)
+    if policy.ignored is None and not policy.excluded:
+        return ranking.levels(curves, None)
+    each = [
+        ranking.levels(curves, c) for c in range(curves.columns) if c != policy.ignored and c not in policy.excluded
+    ]
+    keys, positives, negatives, unknown = map(np.concatenate, zip(*each, strict=True))
+    keys, first, place = np.unique(keys, return_index=True, return_inverse=True)
+    return ranking.Levels(keys, np.bincount(place, positives), np.bincount(place, negatives), unknown[first])
+
+
+def decisions(cells: np.ndarray, policy: Policy) -> Scorer:
+    """Scores binary matrices, given as TN, FP, FN and TP on the last axis."""
+    return Scorer(Counts(Layout("binary", 2), np.arange(4), cells), policy)

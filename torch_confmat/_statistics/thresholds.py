@@ -1,0 +1,162 @@
+"""The counts at other thresholds, and the best threshold."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from torch_confmat._counting.batch import cuts_of
+from torch_confmat._counting.layout import occupied
+from torch_confmat._statistics import ranking
+from torch_confmat._statistics.counts import Counts
+from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.record import Record, describe_threshold
+from torch_confmat._statistics.scorer import Policy, decisions, pooled_levels
+from torch_confmat._statistics.scores import SCORES
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import SAMPLE, Grouping, Groupings
+from torch_confmat._tallies.samples import NOT_COUNTED, Samples
+
+_CHUNK = 1 << 15
+
+
+class Ladder:
+    """One label's levels, as the ways to split them. Split n leaves the n lowest levels negative."""
+
+    def __init__(self, curves: Curves, levels: ranking.Levels) -> None:
+        self._curves, self.levels = curves, levels
+        self._low, self._high = ranking.ends(curves, levels.keys)
+
+    def cells(self) -> np.ndarray:
+        """TN, FP, FN and TP at each split."""
+        positives, negatives = self.levels.positives, self.levels.negatives
+        hits, alarms = (np.append(each, 0) for each in self.levels.at_or_above())
+        return np.stack([np.append(0, negatives.cumsum()), alarms, np.append(0, positives.cumsum()), hits], 1)
+
+    def split_at(self, threshold: float) -> int | None:
+        """None if the threshold falls within a bucket."""
+        cut = cuts_of(threshold, self._curves.from_logits)
+        split = int(self._high.searchsorted(cut, "right"))
+        return None if split < len(self._low) and self._low[split] <= cut else split
+
+    def choices(self) -> tuple[np.ndarray, np.ndarray]:
+        """The splits that a threshold can make while equal to no score, and such a threshold for each."""
+        curves, low, high, keys = self._curves, self._low, self._high, self.levels.keys
+        if not len(keys):
+            return keys.astype(np.int64), np.empty(0)
+        if curves.exact:
+            outer = (low[0] - 2, high[-1] + 2) if curves.from_logits else (0, 1)
+            below, above = np.append(outer[0], high), np.append(low, outer[1])
+            with np.errstate(invalid="ignore"):  # beside an infinite logit
+                cuts = (np.where(np.isinf(below), above - 2, below) + np.where(np.isinf(above), below + 2, above)) / 2
+            cuts = np.where(np.isinf(below) & np.isinf(above), 0, cuts)
+        else:  # on the edge of a bucket, so that it is exact for other results too
+            last = (np.append(keys[0] - 2, keys) + np.append(keys, keys[-1] + 1)) // 2
+            last = last.clip(0, curves.grid.count_ - 2)
+            cuts = (curves.grid.ends(last)[1] + curves.grid.ends(last + 1)[0]) / 2
+        thresholds = ranking.as_probability(curves, cuts)
+        with np.errstate(invalid="ignore"):
+            cuts = cuts_of(thresholds, curves.from_logits)  # as a metric would have them
+            sound = (np.append(-np.inf, high) < cuts) & (cuts < np.append(low, np.inf))
+        splits = np.flatnonzero(sound & (thresholds >= 0) & (thresholds <= 1))
+        return splits, thresholds[splits]
+
+
+def curves_of(record: Record) -> Curves:
+    if record.layout.kind == "multiclass":
+        raise ValueError(
+            "A multiclass result has no threshold: it predicts the largest score. For two classes, count with "
+            "BinaryConfusionMetrics, which also takes a head of two."
+        )
+    return record.scorer.part("curves")
+
+
+def check_tunable(name: Name) -> None:
+    if name.row.needs or name.grouping:
+        raise ValueError(
+            f"A threshold is chosen for a score of each label's pooled counts, such as f1 or mcc, not for {name.text!r}."
+        )
+
+
+def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray:
+    """For each label. A micro average, which ties the labels together, gets one threshold for all."""
+    curves, labels = curves_of(record), record.layout.matrices
+    for each in (name, *floors):
+        check_tunable(each)
+    if record.total == 0:
+        raise ValueError("Nothing has been counted, so there is no threshold to choose.")
+    counted = np.broadcast_to(record.threshold or 0.5, labels)
+    if name.average == "micro":
+        return np.full(
+            labels, _best(record, Ladder(curves, pooled_levels(record.scorer)), name, floors, counted[0], "")
+        )
+    whose = [f" for {record.name(label)!r}" if record.multilabel else "" for label in range(labels)]
+    ladders = (Ladder(curves, ranking.levels(curves, label)) for label in range(labels))
+    return np.array(
+        [_best(record, each, name, floors, *own) for each, *own in zip(ladders, counted, whose, strict=True)]
+    )
+
+
+def _best(
+    record: Record, ladder: Ladder, name: Name, floors: Mapping[Name, float], counted: float, whose: str
+) -> float:
+    splits, thresholds = ladder.choices()
+    if not floors and not (len(splits) and ladder.levels.positives.any() and ladder.levels.negatives.any()):
+        return counted  # with one kind of answer only, the data says nothing about where to cut
+    cells, policy = ladder.cells()[splits], Policy(np.nan, record.policy.beta, excluded=(0,))
+    rows = [name.row, SCORES["accuracy"], *(floor.row for floor in floors)]
+    scorers = (decisions(cells[start : start + _CHUNK], policy) for start in range(0, max(len(cells), 1), _CHUNK))
+    values, accuracy, *limited = np.concatenate([[row.value(s, "macro") for row in rows] for s in scorers], 1)
+    allowed = ~np.isnan(values)
+    for floor, reached in zip(floors.values(), limited, strict=True):
+        allowed &= reached >= floor - 1e-12
+    if not allowed.any():
+        wanted = (
+            " and ".join(f"{each.text} >= {floor:g}" for each, floor in floors.items()) or f"a value of {name.text}"
+        )
+        most = [f"{each.text} {np.fmax.reduce(v, initial=np.nan):.4g}" for each, v in zip(floors, limited, strict=True)]
+        advice = f" Each by itself reaches at most: {', '.join(most)}. Lower the floors." if floors else ""
+        raise ValueError(f"No threshold{whose} gives {wanted}.{advice}")
+    values = np.where(allowed, values if name.row.higher_is_better else -values, -np.inf)
+    return float(
+        thresholds[np.where(values >= values.max() - 1e-12, accuracy, -1).argmax()]
+    )  # of equals, fewest errors
+
+
+def moved(record: Record, thresholds: tuple[float, ...]) -> Record:
+    """One that falls within a bucket moves to its edge, so the counts are always exact for the threshold stated."""
+    curves, labels = curves_of(record), record.layout.matrices
+    used, cells = np.broadcast_to(thresholds, labels).tolist(), []
+    for label in range(labels):
+        ladder = Ladder(curves, ranking.levels(curves, label))
+        split = ladder.split_at(used[label])
+        if split is None:
+            splits, choices = ladder.choices()
+            nearest = np.abs(choices - used[label]).argmin()
+            split, used[label] = splits[nearest], float(choices[nearest])
+        cells.append(ladder.cells()[split])
+    remarks = []
+    if used != np.broadcast_to(thresholds, labels).tolist():
+        remarks.append(f"The scores are in buckets, so {describe_threshold(thresholds)} moved to the nearest edge.")
+        thresholds = tuple(used)
+    parts = {name: part for name, part in record.parts.items() if part.any_threshold}
+    if record.samples is not None and "scores" in record.samples.columns:
+        parts |= _from_samples(record, record.samples, cuts_of(used, curves.from_logits))
+    if lost := [name for name in record.parts if name not in parts and not ("samples" in parts and name != "groups")]:
+        remarks.append(f"Left out, since they were counted at another threshold: {', '.join(lost)}.")
+    counts = Counts(record.layout, *occupied(np.concatenate(cells).astype(record.counts.values.dtype)))
+    return replace(record, counts=counts, threshold=thresholds, parts=parts, remarks=tuple(remarks))
+
+
+def _from_samples(record: Record, samples: Samples, cuts: np.ndarray) -> dict:
+    scores, before = samples.columns["scores"], samples.cells
+    cells = np.where(before == NOT_COUNTED, before, (before & 2) + (scores > cuts).reshape(before.shape))
+    with np.errstate(invalid="ignore"):
+        margins = np.abs(scores - (cuts if samples.from_logits else cuts.clip(max=1))).astype(np.float32)
+    margins = np.where(np.isnan(margins), np.float32(0), margins).reshape(before.shape)
+    samples = samples.holding(samples.columns | {"cells": cells.astype(before.dtype), "margins": margins})
+    if "groups" not in record.parts:
+        return {"samples": samples}
+    keys = {name: samples.columns["ids" if name == SAMPLE else f"by {name}"] for name in record.groupings}
+    groups = {name: Grouping.of(column, *samples.entries(), record.layout.cells) for name, column in keys.items()}
+    return {"samples": samples, "groups": Groupings(groups)}

@@ -1,0 +1,86 @@
+"""Ids and the keys of groups: integers or strings. Strings never leave the host, and integers stay where they are."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_confmat._counting.arrays import refuse_masked, to_tensor
+from torch_confmat._counting.labels import refuse_missing
+
+MAX_CHARACTERS = 1024
+
+Key = int | str
+Keys = Tensor | np.ndarray  # an array is of int64, or else of objects
+
+
+def check_keys(name: str, given: Any, rows: int) -> Keys:
+    """A copy, with one key for each row."""
+    noun = "id" if name == "ids" else "key"
+    refuse_masked(name, given)
+    keys: Keys
+    if isinstance(given, Tensor) and given.dtype != torch.uint64:
+        if given.is_floating_point() or (given.dtype == torch.bool and noun == "id"):
+            raise TypeError(f"{name} must be integers or strings, but has dtype {given.dtype}. Pass {name}.long().")
+        keys = to_tensor(name, given).to(torch.int64, copy=True)
+    elif getattr(given, "dtype", None) in (np.int64, np.int32):
+        keys = np.array(given, np.int64)
+    else:
+        keys = _from_objects(name, noun, given)
+    if np.prod(keys.shape) != rows:
+        raise ValueError(
+            f"{name} has shape {tuple(keys.shape)}, but the batch has {rows} rows. Give one {noun} per row."
+        )
+    return keys.reshape(rows)
+
+
+def _from_objects(name: str, noun: str, given: Any) -> np.ndarray:
+    if isinstance(given, Mapping | set | frozenset):
+        raise TypeError(f"{name} must hold one {noun} for each row, in order, but is a {type(given).__name__}.")
+    given = given.reshape(-1) if isinstance(given, Tensor | np.ndarray) else given
+    given = given.tolist() if hasattr(given, "tolist") else given
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    if not set(map(type, items)) <= {int, str}:
+        items = [_plain(item) for item in items]
+        odd = [item for item in items if type(item) not in (int, str)]
+        if odd and not isinstance(odd[0], list):
+            refuse_missing(name, objects(items), noun)
+        if odd:
+            raise TypeError(f"{name} must be integers or strings, but holds {odd[0]!r}. Convert them with int or str.")
+    longest = max((len(item) for item in items if type(item) is str), default=0)
+    if longest > MAX_CHARACTERS:
+        raise ValueError(
+            f"One of the {name} has {longest:,} characters, past the limit of {MAX_CHARACTERS:,}. Pass an index."
+        )
+    return tidy(objects(items))
+
+
+def _plain(item: Any) -> Any:
+    item = item.tolist() if hasattr(item, "tolist") else item
+    item = item[0] if isinstance(item, list) and len(item) == 1 else item
+    return str(item) if isinstance(item, str | os.PathLike) else int(item) if isinstance(item, int) else item
+
+
+def objects(items: list[Any]) -> np.ndarray:
+    return np.fromiter(items, object, len(items))
+
+
+def tidy(keys: np.ndarray) -> np.ndarray:
+    """As int64 if they all fit, so that equal keys have one form."""
+    fits = keys.dtype == object and all(type(key) is int and -(2**63) <= key < 2**63 for key in keys)
+    return keys.astype(np.int64) if fits else keys
+
+
+def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys in order, integers before strings, and the place of each key among them."""
+    keys = tidy(keys)
+    if keys.dtype != object:
+        return np.unique(keys, return_inverse=True)
+    items = keys.tolist()
+    distinct = dict.fromkeys(items)
+    ordered = [key for kind in (int, str) for key in sorted(key for key in distinct if type(key) is kind)]
+    place = {key: index for index, key in enumerate(ordered)}
+    return objects(ordered), np.fromiter(map(place.__getitem__, items), np.int64, len(items))
