@@ -17,7 +17,7 @@ import importlib.resources, sys, torch_confmat
 assert torch_confmat.__file__.startswith(sys.prefix)
 assert (importlib.resources.files("torch_confmat") / "py.typed").is_file()
 assert ("numba" in sys.modules) == {extras}
-assert "HeatMap" in result.to_html("report.html").read_text(encoding="utf-8")
+assert "sections.matrix" in result.to_html("report.html").read_text(encoding="utf-8")
 try:
     result.plot()
 except ImportError as error:

@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-from digits import NAMES, datasets, network
+from digits import NAMES, datasets, network, picture
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -31,7 +31,8 @@ class Classifier(lightning.LightningModule):
 if __name__ == "__main__":
     lightning.seed_everything(0)
     train, val = datasets()
-    callback = ConfusionMatrixCallback(ConfusionMetrics(class_names=NAMES, keep_mistakes=50), report_dir="reports")
+    metric = ConfusionMetrics(class_names=NAMES, keep_mistakes=50)
+    callback = ConfusionMatrixCallback(metric, best="f1", report_dir="reports", show=picture)
     trainer = lightning.Trainer(
         max_epochs=8, log_every_n_steps=1, callbacks=[callback, ModelCheckpoint(monitor="val_f1", mode="max")]
     )

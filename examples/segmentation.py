@@ -1,10 +1,10 @@
-"""Segments generated shapes, and reports IoU and Dice with a void label and a background class."""
+"""Segments generated shapes, names the worst images, and tests one model against another."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, max_pool2d
 
-from torch_confmat import ConfusionMetrics
+from torch_confmat import ConfusionMatrix, ConfusionMetrics
 
 NAMES = ["background", "red disc", "orange disc", "square"]
 COLOURS = torch.tensor([[0.2, 0.2, 0.2], [0.9, 0.1, 0.1], [0.9, 0.35, 0.1], [0.1, 0.4, 0.9]])
@@ -23,32 +23,43 @@ def scenes(count: int) -> tuple[Tensor, Tensor]:
     return images, masks.masked_fill(rim, VOID)
 
 
-torch.manual_seed(0)
-device = "cuda" if torch.cuda.is_available() else "cpu"
-model = nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.ReLU(), nn.Conv2d(12, len(NAMES), 3, padding=1)).to(device)
-optimizer = torch.optim.Adam(model.parameters(), lr=2e-2)
-val_images, val_masks = (part.to(device) for part in scenes(64))
+def evaluated(model: nn.Module) -> ConfusionMatrix:
+    metric.reset()
+    with torch.inference_mode():
+        metric.update(model(val_images), val_masks, ids=[f"scene_{index:02}.png" for index in range(len(val_masks))])
+    return metric.result()
 
-# Void pixels do not count at all. Background pixels count, but its own score stays out of the means.
-metric = ConfusionMetrics(
-    class_names=NAMES, scores=("iou", "f1"), ignore_index=VOID, exclude_from_average="background"
-).to(device)
 
-for epoch in range(1, 6):
-    for _ in range(30):
+def trained(kernel: int) -> nn.Module:
+    layers = nn.Conv2d(3, 12, 3, padding="same"), nn.ReLU(), nn.Conv2d(12, len(NAMES), kernel, padding="same")
+    model = nn.Sequential(*layers).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=2e-2)
+    for _ in range(150):
         images, masks = (part.to(device) for part in scenes(16))
         optimizer.zero_grad()
         cross_entropy(model(images), masks, ignore_index=VOID).backward()
         optimizer.step()
+    return model
 
-    metric.reset()
-    with torch.inference_mode():
-        metric.update(model(val_images), val_masks)
-    scores = metric.compute()
-    print(f"epoch {epoch}  mean IoU {scores['iou']:.4f}  mean Dice {scores['f1']:.4f}")
 
-result = metric.result()
-for name, iou, dice in zip(NAMES, result.score("iou", None), result.score("f1", None), strict=True):
-    print(f"{name:12} IoU {iou:.4f}  Dice {dice:.4f}")
-coarse = result.merge_classes({"disc": ["red disc", "orange disc"]})
-print(f"With the discs merged: mean IoU {coarse.score('iou'):.4f}")
+torch.manual_seed(0)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+val_images, val_masks = (part.to(device) for part in scenes(64))
+
+# Void pixels do not count at all. Background pixels count, but its own score stays out of the means.
+metric = ConfusionMetrics(
+    class_names=NAMES,
+    scores=["dice_mean_sample", "dice", "iou"],
+    group_by="sample",  # a matrix for each image
+    ignore_index=VOID,
+    exclude_from_average="background",
+).to(device)
+
+old, new = evaluated(trained(kernel=1)), evaluated(trained(kernel=5))
+print(new, end="\n\n")
+print(f"With the discs merged: IoU {new.merge_classes({'disc': ['red disc', 'orange disc']}).score('iou'):.4f}")
+for image, dice, pixels in new.by("sample").worst(5, "dice"):
+    print(f"{image}  Dice {dice:.4f}  of {pixels} pixels")
+test = new.paired_test(old, "dice_mean_sample")
+print(f"The wider kernel gains {test.difference:.4f} ({test.low:.4f} to {test.high:.4f}), p = {test.p_value:.3f}")
+print("Report:", new.to_html("reports/segmentation.html", title="Shapes").resolve())

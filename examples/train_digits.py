@@ -1,7 +1,7 @@
-"""A plain PyTorch loop: four scores each epoch, then the table and an HTML report."""
+"""A plain PyTorch loop: four scores each epoch, then the table and a report with the misread digits as pictures."""
 
 import torch
-from digits import NAMES, datasets, network
+from digits import NAMES, datasets, network, picture
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 from tqdm import tqdm
@@ -29,4 +29,4 @@ for epoch in range(1, 9):
 
 result = metric.result()
 print(f"\n{result}\n")
-print("Report:", result.to_html("reports/digits.html", title="Digits").resolve())
+print("Report:", result.to_html("reports/digits.html", title="Digits", show=picture).resolve())

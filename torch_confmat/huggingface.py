@@ -86,7 +86,7 @@ class _ComputeMetrics:
         report_dir: str | os.PathLike[str] | None = None,
         show: Show | None = None,
     ) -> None:
-        """Also logs a figure of each evaluation, and keeps the run's report. The arguments are the Lightning callback's."""
+        """Also logs a figure of each evaluation and keeps the run's report, as the Lightning callback does."""
         from torch_confmat._adapters.trainer_callback import Reporting
 
         by_length = getattr(trainer.args, "train_sampling_strategy", "") == "group_by_length"
@@ -143,17 +143,17 @@ class _ComputeMetrics:
         for name, column in self._columns.items():
             if len(column) < self._rows or (finished and len(column) > self._rows):
                 raise ValueError(
-                    f"The column {name.replace('by ', 'of groups ', 1)} has {len(column):,} entries, but the evaluation "
-                    f"has {'' if finished else 'at least '}{self._rows:,} rows. For another data set, first give its "
-                    "columns to this function's use()."
+                    f"The column {name.replace('by ', 'of groups ', 1)} has {len(column):,} entries, but the "
+                    f"evaluation has {'' if finished else 'at least '}{self._rows:,} rows. For another data set, first "
+                    "give its columns to this function's use()."
                 )
 
     def _finish(self) -> dict[str, float]:
         self._check_lengths(finished=True)
         if self._columns and self._labels_of_columns not in (None, self._labels_seen):
             warnings.warn(
-                "The labels differ from the last evaluation's, but ids, groups and weight are the same columns. If this "
-                "is another data set, first give its columns to this function's use().",
+                "The labels differ from the last evaluation's, but ids, groups and weight are the same columns. If "
+                "this is another data set, first give its columns to this function's use().",
                 stacklevel=3,
             )
         self._labels_of_columns = self._labels_seen

@@ -247,7 +247,7 @@ class ConfusionMatrixCallback(_Callback):
             self._logbook.threshold = None
             self._origin.restore({}, None, 0)
             with side_job("read the checkpoint's epoch"):
-                self._restore(trainer, trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
+                self._restore(trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
 
     # Logging
 
@@ -256,7 +256,8 @@ class ConfusionMatrixCallback(_Callback):
         if fitting:
             origin.move_to(trainer.current_epoch, trainer.global_step)
         book.forget_results(stage)
-        values, on_bar = {}, set()
+        values: dict[str, Any] = {}
+        on_bar: set[str] = set()
         for index, stream in enumerate(self._streams[stage]):
             result, series = stream.metric.result(), stage + stream.suffix
             if result.total == 0:
@@ -282,8 +283,8 @@ class ConfusionMatrixCallback(_Callback):
         taken = self._logged[stage] & internals.keys_of_others(trainer, self.state_key, stage)
         if taken:
             self._streams.warn(
-                f"The module or another callback also logs {', '.join(sorted(taken)[:5])}, and its value stands. To log "
-                "both, give ConfusionMatrixCallback a name= or another key=."
+                f"The module or another callback also logs {', '.join(sorted(taken)[:5])}, and its value stands. To "
+                "log both, give ConfusionMatrixCallback a name= or another key=."
             )
         return taken
 
@@ -299,7 +300,7 @@ class ConfusionMatrixCallback(_Callback):
         self._failed = True
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Saves the training counts of all ranks together. Lightning calls this on every rank, unless it is in haste."""
+        """Saves the training counts of all ranks together. Lightning normally calls this on every rank."""
         if "callbacks" not in checkpoint:
             return
         counts = None
@@ -313,9 +314,12 @@ class ConfusionMatrixCallback(_Callback):
         checkpoint["callbacks"][self.state_key] = state | self._logbook.state() | self._origin.state()
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        self._restore(trainer, checkpoint)
+        self._restore(checkpoint)
 
-    def _restore(self, trainer: Any, checkpoint: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._restored = state_dict
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
         """A fit takes up the rest when training starts. A test takes the history only if it has none."""
         state = self._restored = checkpoint.get("callbacks", {}).get(self.state_key, {})
         self._origin.restore(state, checkpoint.get("epoch"), checkpoint.get("global_step", 0))

@@ -175,7 +175,7 @@ def test_multilabel_tokens_take_a_mask_for_each_token(shape):
     [
         (BinaryConfusionMetrics(), [0.25], [1], "from_logits=True or from_logits=False"),
         (BinaryConfusionMetrics(from_logits=False), [-2.0, 3], [0, 1], "pass from_logits=True"),
-        (BinaryConfusionMetrics(from_logits=True), torch.zeros(4, 2), torch.zeros(4), "use ConfusionMetrics"),
+        (BinaryConfusionMetrics(from_logits=True), torch.zeros(4, 3), torch.zeros(4), "use ConfusionMetrics"),
         (BinaryConfusionMetrics(), [1], [255], "target > 0.*ignore_index=255"),
         (MultilabelConfusionMetrics(3), torch.zeros(2, 4).long(), torch.zeros(2, 4), "Check num_labels"),
         (MultilabelConfusionMetrics(3), torch.zeros(2, 3, 3).long(), torch.zeros(2, 3, 3), "class_dim=-1"),

@@ -6,6 +6,7 @@ import sys
 
 import torch
 import triton
+from torch_confmat._counting.triton_kernels import count
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
@@ -13,7 +14,6 @@ from triton.runtime.jit import create_function_from_signature
 from tests.counting.every_metric import EVERY_METRIC, build
 from torch_confmat import ConfusionMetrics
 from torch_confmat._counting import inputs, triton_backend
-from torch_confmat._counting.triton_kernels import count
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
 bind = create_function_from_signature(count.signature, count.params, make_backend(TARGET))

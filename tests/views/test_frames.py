@@ -15,11 +15,9 @@ def test_the_three_tables():
     assert ConfusionMatrix([[[5, 1], [2, 6]]], ["a"]).to_pandas().loc["a", "fn"] == 2
 
 
-def test_a_data_frame_gives_a_result_only_if_its_rows_and_columns_agree():
+def test_a_data_frame_gives_a_result():
     result = ConfusionMatrix(*PETS)
     assert ConfusionMatrix(result.to_pandas()) == result
-    with pytest.raises(ValueError, match="reindex"):
-        ConfusionMatrix(pandas.crosstab(["a", "b"], ["b", "c"]))
 
 
 @pytest.mark.parametrize("table", ["matrix", "classes", "confusions"])

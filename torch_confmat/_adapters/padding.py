@@ -55,7 +55,7 @@ def plan(loader: Any) -> Plan:
 
     if type(loader).__name__ == "_FabricDataLoader":
         loader = loader._dataloader
-    if type(loader).__name__ in ("DataLoaderDispatcher", "SkipDataLoader") or getattr(loader, "skip_batches", 0):
+    if type(loader).__name__ in ("DataLoaderDispatcher", "SkipDataLoader") or getattr(loader, "skip_batches", None):
         return unknown("Accelerate dispatches or skips the loader's batches")
     if not isinstance(loader, DataLoader):
         return unknown(f"the loader is a {type(loader).__name__}, not a DataLoader")
@@ -123,7 +123,7 @@ def _iterates_like(sampler: Any, base: type) -> bool:
 
 
 def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
-    """A `mask` for `update` that is False on the rows that a `DistributedSampler`, Fabric or Accelerate added as padding.
+    """A `mask` for `update` that is False on the padding of a `DistributedSampler`, of Fabric or of Accelerate.
 
     Where that cannot be known it keeps every row, and warns once with the cause.
 

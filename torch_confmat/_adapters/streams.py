@@ -61,8 +61,8 @@ class Streams:
             if stage != "train":
                 raise
             raise (TypeError if isinstance(error, TypeError) else ValueError)(
-                f"ConfusionMatrixCallback could not count a batch of the train stage ({type(error).__name__}: {error}). "
-                "If training is not to be counted, pass stages=('val', 'test')."
+                f"ConfusionMatrixCallback could not count a batch of the train stage ({type(error).__name__}: "
+                f"{error}). If training is not to be counted, pass stages=('val', 'test')."
             ) from error
 
     def _read(self, stage: str, outputs: Any, batch: Any) -> Mapping[str, Any] | None:
@@ -77,9 +77,9 @@ class Streams:
         source = STEPS[stage] if self._extract is None else "extract"
         what = f"the keys {list(given)}" if isinstance(given, Mapping) else type(given).__name__
         raise ValueError(
-            f'ConfusionMatrixCallback needs "preds" and "target", but {source} returned {what}. End {STEPS[stage]} with '
-            '`return {"preds": logits, "target": y}`, or give the callback `extract=lambda outputs, batch: (preds, '
-            "target)`."
+            f'ConfusionMatrixCallback needs "preds" and "target", but {source} returned {what}. End {STEPS[stage]} '
+            'with `return {"preds": logits, "target": y}`, or give the callback `extract=lambda outputs, batch: '
+            "(preds, target)`."
         )
 
     def _update(self, stream: Stream, position: int, given: Mapping[str, Any]) -> None:

@@ -62,8 +62,8 @@ def warn_of_near_twins(names: Sequence[str]) -> None:
     for name in names:
         if (twin := first.setdefault(loose(name), name)) != name:
             warnings.warn(
-                f"The labels {twin!r} and {name!r} differ only by case or spaces, and are counted as two classes. Clean "
-                "the labels, or give class_names.",
+                f"The labels {twin!r} and {name!r} differ only by case or spaces, and are counted as two classes. "
+                "Clean the labels, or give class_names.",
                 stacklevel=5,
             )
             return
@@ -92,7 +92,9 @@ def by_index(name: str, value: Any, places: Mapping[str, int] | None) -> Any:
     if not any(isinstance(label, str) for label in value.flat):
         return value
     if places is None:
-        raise TypeError(f"{name} holds names. Construct the metric with class_names, or give classes by index.")
+        raise TypeError(
+            f"{name} holds names. Construct the metric with class_names, or give classes by index, not by name."
+        )
     return indices(name, value, places)
 
 

@@ -55,7 +55,7 @@ class Tagging:
         before, types = after[:, None], self.type_of_each_tag()
         same = types[:, None] == types
         continues = same & np.isin(before, ["B", "I"]) & np.isin(after, ["I", "E"])
-        starts, closes = ~continues & (after != "O"), np.True_
+        starts, closes = ~continues & (after != "O"), np.ones_like(same)
         if self.strict and self.scheme == "IOB1":  # B only parts two entities of one type
             starts = (after == "I") & (~same | (before == "B")) | (after == "B") & same
             closes = ~((before == "B") & (after == "B") & ~same)
@@ -72,8 +72,8 @@ def _type(tag: str) -> str:
 def check_rows(batch: Batch) -> None:
     if batch.target.ndim != 2:
         raise ValueError(
-            f"target has shape {tuple(batch.target.shape)}, but entities need (rows, tokens), since none may cross from "
-            "one row to the next. Pass the batch padded and unflattened."
+            f"target has shape {tuple(batch.target.shape)}, but entities need (rows, tokens), since none may cross "
+            "from one row to the next. Pass the batch padded and unflattened."
         )
     if batch.weight is not None and batch.weight.stride(1) and batch.target.shape[1] > 1:
         raise ValueError("An entity spans several tokens, so `weight` must have one value for each row.")

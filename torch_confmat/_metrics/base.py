@@ -119,7 +119,8 @@ class BaseConfusionMetrics(Lifecycle):
         return self.result().plot(ax) if val is None else self._plot(val, ax)
 
     def _present(self, record: Record) -> Any:
-        settings, scores = self._settings, {}
+        settings = self._settings
+        scores: dict[str, Any] = {}
         for key, name in settings.names.items():
             found = value(record, name)
             warn_if_loose(record, name)

@@ -30,7 +30,8 @@ def uninterrupted(needed: bool = True) -> Iterator[None]:
 def in_signal_handler() -> bool:
     """If so, the other ranks may be anywhere, and waiting for them could hang."""
     handlers = filter(callable, map(signal.getsignal, signal.valid_signals()))
-    codes = {getattr(handler, "__code__", None) or getattr(handler.__call__, "__code__", None) for handler in handlers}
+    functions = (each if hasattr(each, "__code__") else type(each).__call__ for each in handlers)
+    codes = {getattr(function, "__code__", None) for function in functions}
     frame: Any = sys._getframe()
     while frame is not None and frame.f_code not in codes:
         frame = frame.f_back

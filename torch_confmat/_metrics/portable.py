@@ -28,7 +28,7 @@ def pack(counted: Snapshot, settings: Settings, share: Share) -> dict[str, Tenso
     fields, arrays = snapshot.dump(counted.parts)
     header = fields | {"settings": settings.identity, "share": share, "grouped": counted.grouped}
     raw = [np.frombuffer(each, np.uint8) for each in (json.dumps(header).encode(), arrays)[: fields["version"]]]
-    return {key: torch.from_numpy(array.copy()) for key, array in zip(KEYS, (*counted[:2], *raw), strict=False)}  # type: ignore[union-attr]
+    return {key: torch.from_numpy(array.copy()) for key, array in zip(KEYS, (*counted[:2], *raw), strict=False)}
 
 
 def unpack(tensors: Mapping[str, Any], settings: Settings) -> tuple[Snapshot, Share]:
@@ -66,8 +66,8 @@ def _check_alike(ours: Mapping[str, Any], theirs: Mapping[str, Any], empty: bool
             raise ValueError(f"These counts come from a metric that differs in {name}{values}. Construct both alike.")
         if value is not None and not empty:
             raise ValueError(
-                f"These counts come from a metric that differs in its {name.replace('_', ' ')} ({other or 'none'} there, "
-                f"{value} here). Construct both with {TALLIES[name].asked_by}."
+                f"These counts come from a metric that differs in its {name.replace('_', ' ')} ({other or 'none'} "
+                f"there, {value} here). Construct both with {TALLIES[name].asked_by}."
             )
 
 

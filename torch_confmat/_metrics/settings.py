@@ -224,7 +224,7 @@ class Settings:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """What two states must agree on for their sum to mean anything. It is stored, and older ones lack later keys."""
+        """What two states must agree on to be added. It is stored, and older ones lack later keys."""
         found = {
             "kind": self.layout.kind,
             "classes": self.num_classes,

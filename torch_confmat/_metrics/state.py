@@ -96,8 +96,8 @@ class State:
             groups = {wanted[0]: groups} if len(wanted) == 1 else None
         if missing := [name for name in wanted if groups is None or name not in groups]:
             raise ValueError(
-                f"This metric groups by {' and '.join(map(repr, wanted))}, but `groups` has no keys for {missing[0]!r}. "
-                f"Pass groups={{{', '.join(f'{name!r}: ...' for name in wanted)}}}, with one key for each row."
+                f"This metric groups by {' and '.join(map(repr, wanted))}, but `groups` has no keys for "
+                f"{missing[0]!r}. Pass groups={{{', '.join(f'{name!r}: ...' for name in wanted)}}}, a key for each row."
             )
         keys = {name: check_keys("groups", groups[name], rows) for name in wanted}
         return None if ids is None else check_keys("ids", ids, rows), keys

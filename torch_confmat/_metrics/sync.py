@@ -105,7 +105,7 @@ class Ranks:
 
 
 def _fingerprint(counted: Snapshot, opening: list[Tensor]) -> int:
-    """Equal on two ranks if they began with the same values and ended with the same counts. Few samples may, by chance."""
+    """Equal on two ranks that began with the same values and ended with the same counts, as few samples may."""
     if not opening or (counted.sums.dtype == np.int64 and counted.sums.sum() < 4):
         return _ANY
     arrays = [counted.slots, counted.sums.astype(np.float32), *(corner.cpu().double().numpy() for corner in opening)]

@@ -151,6 +151,6 @@ def able_to_tune(metric: BaseConfusionMetrics, score: str) -> BaseConfusionMetri
     twin = copy.deepcopy(metric)
     twin.reset()
     if "curves" not in twin._settings.needs:
-        twin.curves = True  # type: ignore[assignment]
+        twin.curves = True
     check_tunable(twin._settings.empty.parse(score))
     return twin

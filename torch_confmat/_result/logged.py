@@ -28,8 +28,9 @@ def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
 def class_scores(
     result: ConfusionMatrix, of_all: bool = False, as_keys: Callable[[Any], Sequence[str]] = tuple, folder: str = ""
 ) -> dict[str, float]:
-    """Of the scores that were asked for each class, or `of_all` that have a value for each. `folder` ends their keys."""
-    record, found = record_of(result), {}
+    """Of the scores that were asked for each class, or `of_all` that have a value for each. `folder` ends a key."""
+    record = record_of(result)
+    found: dict[str, Any] = {}
     for key, text in record.asked.scores:
         name = record.parse(text, record.asked.average)
         name = name._replace(average=None) if of_all else name

@@ -89,7 +89,7 @@ class Resampled(Counts):
 
     def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
         held = np.flatnonzero(values)
-        where, amounts = np.stack([classes[held], self.owner[held]]), values[held].astype(np.float64)
+        where, amounts = map(torch.from_numpy, (np.stack([classes, self.owner])[:, held], 1.0 * values[held]))
         units = torch.sparse_coo_tensor(where, amounts, (length, len(self.times)), device="cpu", check_invariants=False)
         return np.ascontiguousarray(torch.sparse.mm(units, torch.from_numpy(self.times)).numpy().T)
 

@@ -32,7 +32,7 @@ class CalibrationCurve(NamedTuple):
 
     confidence: Any
     frequency: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 Curve = RocCurve | PrecisionRecallCurve | CalibrationCurve

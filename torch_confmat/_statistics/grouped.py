@@ -40,7 +40,7 @@ class Grouped:
     def samples(self, name: Name, purpose: str) -> Samples:
         if self.record.samples is None or not (self.name == SAMPLE or f"by {self.name}" in self.record.samples.columns):
             raise NotKept(
-                f"{purpose} comes from kept samples. Construct the metric with keep_samples=True, and give update `ids`."
+                f"{purpose} comes from kept samples. Construct the metric with keep_samples=True, and give `ids`."
             )
         Replay(self.record.samples, self.record.layout).check(name.row.needs or "", purpose)
         return self.record.samples

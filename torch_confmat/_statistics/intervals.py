@@ -127,7 +127,7 @@ def _by_influence(scorer: Scorer, row: Ranking, average: str | None, z: float) -
     if len(by_row) > 1:
         error = np.linalg.norm(by_row)  # type: ignore[assignment]
     elif several and scorer.kind == "multiclass":
-        # Buckets do not say how classes go together. A sample is positive for one class only; assume the worst of the rest.
+        # Buckets do not say how classes go together. A sample is positive for one only; for the rest assume the worst.
         error = np.sqrt(shares**2 @ variances[:, 1]) + shares @ np.sqrt(variances[:, 0])
     elif average is not None:
         error = shares @ error

@@ -102,7 +102,7 @@ def _same_samples(after: Record, before: Record) -> tuple[Samples, Samples]:
         if len(samples.repeated):
             raise ValueError(
                 f"Samples are paired by id, but {len(samples.repeated):,} repeat one, such as "
-                f"{samples.repeated[:1].tolist()[0]!r}. Give each its own id, and mask a sampler's padding with real_rows."
+                f"{samples.repeated[:1].tolist()[0]!r}. Give each its own, and mask a sampler's padding with real_rows."
             )
     _same_keys(new.ids, old.ids, "ids")
     differs = new.cells // after.layout.side != old.cells // after.layout.side

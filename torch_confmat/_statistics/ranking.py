@@ -68,10 +68,11 @@ def levels(curves: Curves, column: int | None) -> Levels:
             weights = weights.ravel() if column is None else weights[:, column]
         sums = np.bincount(3 * place + truth, weights, 3 * len(keys)).reshape(-1, 3).T
         held = np.flatnonzero(sums[0] + sums[1])
-        return Levels(keys[held], *sums[1::-1, held].astype(np.float64), np.zeros(len(held), bool))
+        return Levels(keys[held], 1.0 * sums[1, held], 1.0 * sums[0, held], np.zeros(len(held), bool))
     grid = curves.grid
-    ends = (0, None) if column is None else curves.slots.searchsorted(np.int32([column, column + 1]) * 2 * grid.count_)  # type: ignore[arg-type]
-    span = slice(*ends)
+    first, last = (0, curves.columns) if column is None else (column, column + 1)
+    ends = curves.slots.searchsorted(np.array([first, last], np.int32) * 2 * grid.count_)
+    span = slice(ends[0], ends[1])
     sums = np.bincount(curves.slots[span] % (2 * grid.count_), curves.sums[span], 2 * grid.count_).reshape(2, -1)
     held = np.flatnonzero(sums[0] + sums[1] > 0)
     # A softmax was rounded to float32 first, so its ties may not be true ones.

@@ -74,7 +74,7 @@ def curves_of(record: Record) -> Curves:
 def check_tunable(name: Name) -> None:
     if name.row.needs or name.grouping:
         raise ValueError(
-            f"A threshold is chosen for a score of each label's pooled counts, such as f1 or mcc, not for {name.text!r}."
+            f"A threshold is chosen for a score of the pooled counts, such as f1 or mcc, not for {name.text!r}."
         )
 
 
@@ -90,11 +90,11 @@ def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray
         return np.full(
             labels, _best(record, Ladder(curves, pooled_levels(record.scorer)), name, floors, counted[0], "")
         )
-    whose = [f" for {record.name(label)!r}" if record.multilabel else "" for label in range(labels)]
-    ladders = (Ladder(curves, ranking.levels(curves, label)) for label in range(labels))
-    return np.array(
-        [_best(record, each, name, floors, *own) for each, *own in zip(ladders, counted, whose, strict=True)]
-    )
+    found = []
+    for label in range(labels):
+        whose = f" for {record.name(label)!r}" if record.multilabel else ""
+        found.append(_best(record, Ladder(curves, ranking.levels(curves, label)), name, floors, counted[label], whose))
+    return np.array(found)
 
 
 def _best(

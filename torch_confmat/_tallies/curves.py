@@ -185,7 +185,7 @@ class CurvesTally(Tally):
 
     def _piled(self) -> Curves:
         rows = self._pile.columns()
-        counted = rows["actual"] >= 0
+        counted: Any = rows["actual"] >= 0
         if not self.rules.multiclass:
             rows["scores"][~counted], counted = 0, counted.any(1)
         return replace(self._exact, **{name: column[counted] for name, column in rows.items()}, cache={})  # type: ignore[arg-type]

@@ -50,7 +50,7 @@ class Samples(Part):
         columns = {name: np.concatenate([piece.columns[name] for piece in pieces]) for name in names}
         if "weights" not in columns and any("weights" in piece.columns for piece in pieces):
             columns["weights"] = np.concatenate([piece.weights for piece in pieces])
-        margins = None if pieces[0].wrong_margins is None else np.concatenate([p.wrong_margins for p in pieces])  # type: ignore[misc]
+        margins = None if pieces[0].wrong_margins is None else np.concatenate([p.wrong_margins for p in pieces])
         top_k = min(piece.top_k for piece in pieces)
         if "ranks" in columns:
             columns["ranks"] = np.minimum(columns["ranks"], top_k)
@@ -98,7 +98,7 @@ class Samples(Part):
 
     def wrong(self, side: int) -> np.ndarray:
         """For each row, whether anything in it is wrong."""
-        return self.wrong_decisions().any(1) if self.multilabel else self.cells % (side + 1) != 0
+        return np.asarray(self.wrong_decisions().any(1)) if self.multilabel else self.cells % (side + 1) != 0
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For everything that was counted: its row, its cell of the whole layout, and its weight."""

@@ -1,4 +1,4 @@
-"""Everything that has been counted, on the host, with the one way to add two such and the one way to write their parts."""
+"""Everything that has been counted, on the host, with the one way to add two such and to write their parts."""
 
 import json
 import zlib

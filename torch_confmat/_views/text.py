@@ -177,9 +177,9 @@ def render_changes(changes: Changes) -> str:
     parts = [table([["score", *columns], *([name, *moved(*each)] for name, each in scores.items())])]
     if test := changes.test:
         parts.append(
-            f"Paired test of {printable(changes.tested)} ({test.method}): {number(test.difference, True)}, 95% interval "
-            f"{number(test.low, True)} to {number(test.high, True)}, p = {test.p_value:.2g}; {len(test.fixed):,} fixed "
-            f"and {len(test.broken):,} broken."
+            f"Paired test of {printable(changes.tested)} ({test.method}): {number(test.difference, True)}, 95% "
+            f"interval {number(test.low, True)} to {number(test.high, True)}, p = {test.p_value:.2g}; "
+            f"{len(test.fixed):,} fixed and {len(test.broken):,} broken."
         )
     for title, classes in (("F1 gained most", changes.gained), ("F1 lost most", changes.lost)):
         if classes:

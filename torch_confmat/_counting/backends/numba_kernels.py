@@ -336,13 +336,14 @@ def count_decisions(
 @_compiled
 def _bucket(score: Any, logits: bool, bits: int, grain: int, cap: int, edges: bool, middle: int) -> Any:
     """`Grid.buckets` for one float32."""
+    size: Any
     if logits:
         scaled = np.float64(abs(score)) * 2.0**31
         scaled = scaled if scaled < cap else np.float64(cap)  # NaN too
         size, negative = np.int64(np.floor(scaled) + np.ceil(scaled)), score < 0
     else:
         near = np.float32(min(score, np.float32(1) - score))
-        size = ((0x3F00_0000 - np.int64(max(np.float32(near).view(np.int32), 0))) << 9) + (near < 0)
+        size = ((0x3F00_0000 - np.int64(max(np.float32(near).view(np.int32), np.int32(0)))) << 9) + (near < 0)
         negative = score < np.float32(0.5)
     size = min(max(size, 0), cap + 1)
     shift = max(grain, 63 - bits - leading_zeros(size | 1))

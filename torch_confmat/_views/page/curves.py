@@ -32,7 +32,7 @@ def data(record: Record, place: np.ndarray) -> dict[str, Any]:
 
 
 def _curves(record: Record, of: int | None, points: int) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for kind in ("roc", "pr"):
         first, second, _ = curves.curve(record.scorer, kind, of)
         x, y = (first, second) if kind == "roc" else (second, first)
@@ -53,7 +53,7 @@ def _ladder(record: Record) -> dict[str, Any] | None:
     along = hits / max(hits[0], 1e-300), alarms / max(alarms[0], 1e-300) + hits / np.maximum(hits + alarms, 1e-300)
     chosen = thresholds[curves.thinned(*along, min(_POINTS, max(10, _LADDER_ENTRIES // (4 * labels))))].tolist()
     ladders = [Ladder(kept, ranking.levels(kept, label)) for label in range(labels)] if labels > 1 else [pooled]
-    steps = {at: [ladder.split_at(at) for ladder in ladders] for at in chosen}
+    steps: dict[float, list[Any]] = {at: [ladder.split_at(at) for ladder in ladders] for at in chosen}
     steps = {at: each for at, each in steps.items() if None not in each}
     cells = np.stack([ladder.cells()[[each[i] for each in steps.values()]] for i, ladder in enumerate(ladders)], 1)
     return {

@@ -75,8 +75,7 @@ def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, not
         notes.append(f"No interval for {', '.join(lacking)}: {_why_no_interval(record, asked[lacking[0]][0])}.")
     if logged is None:
         return list(cards.values())
-    as_logged = ({"key": key, "value": value if value is None else figure(value)} for key, value in logged.items())
-    return [cards.get(card["key"], {}) | card for card in as_logged]
+    return [cards.get(key, {"key": key}) | {"value": value and figure(value)} for key, value in logged.items()]
 
 
 def _why_no_interval(record: Record, name: Any) -> str:
