@@ -50,7 +50,8 @@ def coverage(name: str, trials: int) -> list[str]:
         drawn = random.multinomial(sum(sizes), expected.ravel() / expected.sum()).reshape(expected.shape)
         result = ConfusionMatrix(drawn)
         # What `interval` calls, but with one set of resamples for all the scores.
-        for score, (low, high) in zip(OVERALL, intervals(result._record, OVERALL, "macro", 0.95, seed), strict=True):
+        names = [result._record.parse(score) for score in OVERALL]
+        for score, (low, high) in zip(OVERALL, intervals(result._record, names, 0.95, seed), strict=True):
             yield low <= truth.score(score) <= high
         for score in PER_CLASS:
             low, high = result.interval(score, None)

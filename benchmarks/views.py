@@ -11,7 +11,23 @@ from matplotlib import pyplot
 from playwright.sync_api import sync_playwright
 
 from benchmarks.measure import duration, extra_bytes, seconds, table
-from torch_confmat import ConfusionMetrics
+from torch_confmat import ConfusionMatrix, ConfusionMetrics
+from torch_confmat._result.evaluations import Evaluation
+from torch_confmat._result.history import History
+
+
+def epochs(result: ConfusionMatrix, folder: Path) -> list[list[str]]:
+    """What the callback's report adds to an epoch, early and late in a run."""
+    history, times = History(folder, "", lambda series: None), []
+    for epoch in range(200):
+        evaluation = Evaluation("val", epoch, epoch, "run", True, {"f1": epoch % 7}, ("f1", True))
+        times.append(seconds(lambda evaluation=evaluation: history.add(evaluation, result)))
+    saved, page = max(path.stat().st_size for path in folder.glob("results/*")), (folder / "report.html").stat().st_size
+    return [
+        ["an epoch of a run's report, epochs 1 to 10", duration(np.median(times[:10])), f"{saved / 1e6:.2f} MB result"],
+        ["epochs 191 to 200", duration(np.median(times[-10:])), f"{page / 1e6:.1f} MB page"],
+    ]
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -38,6 +54,11 @@ if __name__ == "__main__":
             ["to_html", duration(seconds(lambda: result.to_html(report))), f"{report.stat().st_size / 1e6:.2f} MB file"]
         )
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        opened = seconds(lambda: (page.goto(report.as_uri()), page.locator("#map .cell").first.wait_for()))
+        opened = seconds(lambda: (page.goto(report.as_uri()), page.locator(".map td button").first.wait_for()))
         rows.append(["opening it in Chromium", duration(opened), ""])
+        rows += epochs(result, Path(folder) / "run")
+        opened = seconds(
+            lambda: (page.goto((Path(folder) / "run/report.html").as_uri()), page.locator(".map").wait_for())
+        )
+        rows.append(["opening that run's page", duration(opened), ""])
     table(repr(result), ["Step", "Time", "Size"], rows)

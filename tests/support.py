@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hypothesis
 import numpy as np
 import pytest
 import torch
@@ -18,6 +19,10 @@ DATA = ROOT.parent / "shared" / "data"
 DATA_FILES = ["cifar10", "cifar100", "20news", "imagenet", "hpc_cv"]
 ODD_NAMES = ["$5_$10", "<b>x</b>", "=1+1", "a/b", "گربه", "long name " * 7 + "ends here!"]
 PETS = [[6, 2, 0], [1, 6, 0], [1, 1, 8]], ["dog", "cat", "snake"]
+OF_COUNTS = [
+    *("accuracy", "precision", "recall", "f1", "fbeta", "specificity", "npv", "fpr", "fnr", "iou"),
+    *("balanced_accuracy", "mcc", "kappa", "kappa_linear", "kappa_quadratic"),
+]
 
 # "reference" is the queued, plain-torch way that accelerators take, here on the CPU.
 BACKENDS = [
@@ -81,6 +86,22 @@ def noisy_labels(samples, classes, right=0.7, seed=0):
     random = np.random.default_rng(seed)
     target = random.integers(classes, size=samples)
     return np.where(random.random(samples) < right, target, random.integers(classes, size=samples)), target
+
+
+def noisy_scores(samples, classes, seed=0, lift=1.5):
+    """Logits and targets."""
+    random = np.random.default_rng(seed)
+    target = random.integers(classes, size=samples)
+    return (random.normal(size=(samples, classes)) + lift * np.eye(classes)[target]).astype(np.float32), target
+
+
+def fed(metric, preds, target, batches=3, **columns):
+    for rows in np.array_split(np.arange(len(target)), batches):
+        metric.update(preds[rows], target[rows], **{name: column[rows] for name, column in columns.items()})
+    return metric
+
+
+seeded = hypothesis.settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
 def run(*arguments, cwd=ROOT, env=None, check=True, timeout=400):

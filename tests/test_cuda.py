@@ -6,13 +6,14 @@ import math
 import pytest
 import torch
 import torch.distributed as dist
+from torch.nn.functional import one_hot
 
-from tests.counting.every_metric import EVERY_METRIC, build
+from tests.counting.every_metric import EVERY_METRIC, GROWING, build
 from tests.support import ROOT, on_ranks, run
 from torch_confmat import ConfusionMetrics
 
 pytestmark = pytest.mark.cuda
-CAPTURABLE = [name for name in EVERY_METRIC if "sparse" not in name and "mistakes" not in name]
+CAPTURABLE = [name for name in EVERY_METRIC if name not in GROWING]
 
 
 @pytest.fixture(params=["bincount", "triton"])
@@ -150,6 +151,19 @@ def test_offsets_past_two_to_the_31st(backend):
     assert metric.result().counts[0, [0, 7]].tolist() == [len(scores) - 1, 1]
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_large_skewed_mask_with_every_tally_of_pixels(backend, deterministic):
+    torch.manual_seed(0)
+    target = torch.randint(3, (4, 1024, 512)) * (torch.rand(4, 1024, 512) < 0.05)
+    scores = (torch.randn(4, 3, 1024, 512) + 3 * one_hot(target).movedim(-1, 1)).softmax(1)
+    for settings in ({}, {"scores": ["top2_accuracy", "auroc", "ece"], "from_logits": False, "group_by": "sample"}):
+        here, there = ConfusionMetrics(3, **settings), ConfusionMetrics(3, backend=backend, **settings).cuda()
+        here.update(scores, target)
+        with switched(torch.use_deterministic_algorithms, deterministic, False):
+            there.update(scores.cuda(), target.cuda())
+        assert there.result() == here.result()
+
+
 def main(folder):
     dist.init_process_group("nccl")
     torch.cuda.set_device(dist.get_rank())
@@ -166,6 +180,17 @@ def test_nccl_sync(tmp_path):
     processes = min(2, torch.cuda.device_count())
     for results in on_ranks(processes, __name__, tmp_path):
         assert results == {(name, device): on_cpu(name, processes) for name, device in results}
+
+
+def test_a_group_that_was_given_no_back_end_syncs_a_cpu_metric():
+    code = """
+import torch, torch.distributed as dist, torch_confmat
+dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+metric = torch_confmat.ConfusionMetrics(2)
+metric.update([0], [1])
+print("total", metric.result().total)
+"""
+    assert "total 1" in run("-c", code)
 
 
 def test_the_lightning_example(tmp_path):

@@ -4,18 +4,27 @@ import numpy as np
 import pytest
 import torch
 from sklearn import metrics
+from torch.utils.data import DataLoader
 
-from tests.support import expected, noisy_labels, on_ranks
-from torch_confmat import ConfusionMetrics
+from tests.support import expected, noisy_labels, noisy_scores, on_ranks
+from torch_confmat import (
+    BinaryConfusionMetrics,
+    ConfusionMatrix,
+    ConfusionMetrics,
+    EntityConfusionMetrics,
+    MultilabelConfusionMetrics,
+    real_rows,
+)
 from torch_confmat.huggingface import compute_metrics
 
 transformers = pytest.importorskip("transformers")
-pytest.importorskip("accelerate")
+accelerate = pytest.importorskip("accelerate")
 
 PRED, TARGET = noisy_labels(25 * 6, 4)
 # Four tokens and four classes make a shape that would fit either class axis.
 LENGTHS = [4, 4, 4, 4, *np.random.default_rng(0).integers(1, 7, 21)]
 TOKENS = np.concatenate([np.arange(6 * row + 1, 6 * row + length) for row, length in enumerate(LENGTHS)])
+SITE, WEIGHT = np.arange(25) % 3, np.arange(25) / 4 + 1
 MODES = {"whole": {}, "by batch": {"batch_eval_metrics": True}, "lists": {"eval_do_concat_batches": False}}
 
 
@@ -25,7 +34,8 @@ class Echo(torch.nn.Module):
         self.scale = torch.nn.Parameter(torch.ones(()))
 
     def forward(self, input_ids, labels):
-        return {"loss": self.scale, "logits": torch.eye(4)[input_ids] * self.scale, "hidden": input_ids}
+        logits = input_ids if input_ids.is_floating_point() else torch.eye(4)[input_ids]
+        return {"loss": 0 * self.scale, "logits": logits * self.scale, "hidden": input_ids}
 
 
 def collate(rows):
@@ -38,6 +48,16 @@ def collate(rows):
     }
 
 
+def trainer_of(folder, score, data=(), **options):
+    options = {"per_device_eval_batch_size": 4, "use_cpu": True, "report_to": [], "disable_tqdm": True} | options
+    arguments = transformers.TrainingArguments(str(folder), **options)
+    return transformers.Trainer(Echo(), arguments, collate, *data, compute_metrics=score)
+
+
+def rows_of(preds, target):
+    return [{"input_ids": each, "labels": label} for each, label in zip(preds, target, strict=True)]
+
+
 def main(folder):
     rows = [{"input_ids": PRED[row], "labels": TARGET[row]} for row in range(25)]
     tokens = [
@@ -46,14 +66,20 @@ def main(folder):
     ]
     out = {}
     for mode, options in MODES.items():
-        arguments = transformers.TrainingArguments(
-            str(folder), per_device_eval_batch_size=4, use_cpu=True, report_to=[], disable_tqdm=True, **options
-        )
         score = compute_metrics(ConfusionMetrics(4))
-        trainer = transformers.Trainer(Echo(), arguments, collate, compute_metrics=score)
+        trainer = trainer_of(folder, score, **options)
         for name, data in (("rows", rows), ("tokens", tokens)):
             out[mode, name] = trainer.evaluate(data)["eval_f1"], score.result.counts.tolist()
-    return out | {"processes": arguments.world_size}
+    metric = ConfusionMetrics(4, keep_samples=True, group_by="site", weighted=True)
+    for mode, options in MODES.items():
+        score = compute_metrics(metric, ids=[f"{row}.txt" for row in range(25)], groups=SITE, weight=WEIGHT)
+        trainer_of(folder, score, **options).evaluate(rows)
+        out[mode, "columns"] = score.result
+    loader, metric = accelerate.Accelerator(cpu=True).prepare(DataLoader(rows[:11], 4)), ConfusionMetrics(4)
+    for batch_idx, batch in enumerate(loader):
+        metric.update(batch["input_ids"], batch["labels"], mask=real_rows(loader, batch_idx))
+    out["accelerate"] = metric.result().counts.tolist()
+    return out | {"processes": trainer.args.world_size}
 
 
 @pytest.fixture(scope="module", params=[1, 2])
@@ -72,6 +98,89 @@ def test_each_sample_is_counted_once(ranks, mode, name, counted):
             pytest.approx(metrics.f1_score(target, pred, average="macro")),
             expected(target, pred, 4),
         )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_columns_stay_with_their_rows(ranks, mode):
+    for out in ranks:
+        result = out[mode, "columns"]
+        for site, each in result.by("site").items():
+            assert each.counts.tolist() == expected(
+                TARGET[:25][SITE == site], PRED[:25][SITE == site], 4, WEIGHT[SITE == site]
+            )
+        assert {each.id for each in result.mistakes()} == {
+            f"{row}.txt" for row in np.flatnonzero(PRED[:25] != TARGET[:25])
+        }
+
+
+def test_real_rows_on_accelerates_loader(ranks):
+    assert [out["accelerate"] for out in ranks] == [expected(TARGET[:11], PRED[:11], 4)] * len(ranks)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_kind_of_metric(mode, tmp_path):
+    def evaluated(metric, preds, target):
+        return trainer_of(tmp_path, compute_metrics(metric), **MODES[mode]).evaluate(rows_of(preds, target))
+
+    scores, target = noisy_scores(25, 4)
+    hot = np.eye(4, dtype=np.float32)[target]
+    for head in (scores[:, :1], scores[:, :2] * np.float32([0, 1])):
+        logged = evaluated(BinaryConfusionMetrics(from_logits=True, scores="auroc"), head, 1 * (target == 0))
+        assert logged["eval_auroc"] == pytest.approx(metrics.roc_auc_score(target == 0, head[:, -1]))
+    logged = evaluated(
+        MultilabelConfusionMetrics(4, from_logits=True, scores=["exact_match", "average_precision"]), scores, hot
+    )
+    assert logged["eval_exact_match"] == metrics.accuracy_score(hot, scores > 0)
+    assert logged["eval_average_precision"] == pytest.approx(metrics.average_precision_score(hot, scores))
+    logged = evaluated(
+        ConfusionMetrics(4, scores=["top2_accuracy", "f1"], average=None, soft_targets="argmax"), scores, hot
+    )
+    assert logged["eval_top2_accuracy"] == metrics.top_k_accuracy_score(target, scores)
+    assert logged["eval_f1"] == pytest.approx(np.mean([logged[f"eval_f1/{index}"] for index in range(4)]))
+    preds, tags = [[1, 2, 0], [3, 0, 0, 1, 2]] * 3, [[1, 2, 3], [3, -100, 0, 1, 0]] * 3
+    logged = evaluated(EntityConfusionMetrics(["O", "B-A", "I-A", "B-B"]), preds, tags)
+    assert (logged["eval_precision"], logged["eval_recall"]) == (2 / 3, 2 / 4)
+
+
+def test_a_column_of_another_length_or_data_set_is_not_passed_over():
+    score = compute_metrics(ConfusionMetrics(2, group_by="site"), groups={"site": ["a", "b"]})
+    for rows in (1, 3):
+        with pytest.raises(ValueError, match=f"2 entries, but the evaluation has (at least )?{rows} rows"):
+            score(([0] * rows, [0] * rows))
+    score(([0, 0], [0, 1]))
+    with pytest.warns(UserWarning, match="another data set"):
+        score(([0, 0], [1, 1]))
+    score.use(groups=["c"])
+    score(([0], [0]))
+    assert [list(each.by("site")) for each in score.results] == [["a", "b"], ["a", "b"], ["c"]]
+
+
+def test_the_figure_and_the_report_of_a_resumed_run_with_two_data_sets(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    sets = {"news": rows_of(PRED[:9], TARGET[:9]), "web": rows_of(PRED[9:20], TARGET[9:20])}
+    each_epoch = {
+        "eval_strategy": "epoch",
+        "save_strategy": "epoch",
+        "report_to": ["tensorboard"],
+        "num_train_epochs": 2,
+    }
+    for checkpoint in (None, str(tmp_path / "checkpoint-2")):
+        score = compute_metrics(ConfusionMetrics(4))
+        trainer = trainer_of(tmp_path, score, [sets["news"], sets], **each_epoch)
+        score.attach(trainer, report_dir=tmp_path / "report")
+        trainer.train(checkpoint)
+    saved = sorted(tmp_path.glob("report/results/*"))
+    assert [path.name.split("_")[1:3] for path in saved] == [
+        [f"eval-{name}", f"epoch{epoch}"] for epoch in (1, 2) for name in sets
+    ]
+    assert [ConfusionMatrix.load(path) for path in saved[2:]] == score.results
+    assert [each.total for each in score.results] == [9, 11]
+    logs = [events.EventAccumulator(str(path)).Reload() for path in tmp_path.rglob("events.*")]
+    for log in logs:
+        assert [each.step for each in log.Images("eval/web_confusion_matrix")] == [
+            each.step for each in log.Scalars("eval/web_f1")
+        ]
+    assert logs
 
 
 def test_a_failed_evaluation_leaves_nothing_for_the_next():

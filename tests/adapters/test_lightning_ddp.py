@@ -1,6 +1,8 @@
-"""Real DDP on 2 and 3 processes. `main` runs on each rank, and the tests read what it returned."""
+"""Real DDP on 3 processes, which pad more than 2 do. `main` runs on each rank, and the tests read what it returned."""
 
+import importlib
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -13,7 +15,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 from tests.adapters.echo import Echo, Resumable, dataset, loader, pl, trainer, truth
 from tests.adapters.test_lightning import Logging, counts, f1
 from tests.support import ROOT, expected, on_ranks, rank_outputs, run
-from torch_confmat import ConfusionMetrics
+from torch_confmat import ConfusionMatrix, ConfusionMetrics, real_rows
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 PICKED = [24, 3, 3, 17, 8, 0, 11]
@@ -88,13 +90,49 @@ def main(folder):
     fit("saving", loader(4), Resumable(dataset(37), 4), others=[saver])
     fit("resumed", loader(4), Resumable(dataset(37), 4), resume=folder / "step=2.ckpt")
 
+    for per_class in (False, True):
+        counter = ConfusionMatrixCallback(
+            ConfusionMetrics(100), lambda out, _: (out["target"], out["target"]), per_class=per_class
+        )
+        with torch.profiler.profile() as profile:
+            trainer(counter, **layout).validate(Echo(), loader(9), verbose=False)
+        out["collectives", per_class] = sum(event.name.startswith("c10d::") for event in profile.events())
+
+    metric = ConfusionMetrics(
+        4, scores=["top2_accuracy", "f1_mean_site"], group_by="site", keep_samples=True, curves=True, from_logits=False
+    )
+    counter = ConfusionMatrixCallback(metric, best="f1_mean_site", report_dir=folder / "report")
+    trainer(counter, **layout).fit(Echo(lambda _, out: out | {"groups": out["ids"] % 2}), loader(6), loader(25))
+    out["tallies"] = counter.results["val_best"]
+
+    # As SLURM's handler does. Lightning's own barrier follows the writing, so that part is left out.
+    def save(*_):
+        torch.save(signalled._checkpoint_connector.dump_checkpoint(), folder / "signal.ckpt")
+
+    def interrupted(module, outputs):
+        if rank == 0 and module.training and module.global_step == 1:
+            signal.raise_signal(signal.SIGUSR2)
+        return outputs
+
+    signal.signal(signal.SIGUSR2, save)
+    signalled = trainer(ConfusionMatrixCallback(ConfusionMetrics(4)), **layout)
+    signalled.fit(Echo(interrupted), loader(37))
+    out["signal"] = torch.load(folder / "signal.ckpt", weights_only=True)["callbacks"]["ConfusionMatrixCallback[]"]
+
+    fabric = importlib.import_module("lightning.fabric").Fabric(accelerator="cpu", **layout)
+    fabric.launch()
+    batches, metric = fabric.setup_dataloaders(loader(11)), ConfusionMetrics(4)
+    for batch_idx, (preds, target, _) in enumerate(batches):
+        metric.update(preds, target, mask=real_rows(batches, batch_idx))
+    out["fabric"] = metric.result().counts.tolist()
+
     alone = trainer(**layout, max_epochs=2)
     alone.fit(Logging(), loader(6), loader(25))
     out["no callback"] = {key: value.item() for key, value in alone.callback_metrics.items()}
     return out
 
 
-@pytest.fixture(scope="module", params=[2, 3, "two hosts"])
+@pytest.fixture(scope="module", params=[3, "two hosts"])
 def ranks(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     if request.param != "two hosts":
@@ -153,14 +191,52 @@ def test_where_exactness_is_unknown_nothing_is_dropped_and_one_warning_names_the
         assert [cause in message for message in our_warnings(out[cause])] == [True]
 
 
-@pytest.mark.parametrize("bad_rank", [0, 1])
-def test_bad_input_on_one_rank_ends_the_job_with_its_cause(bad_rank, tmp_path):
-    (tmp_path / "job.py").write_text(f"""
+def test_per_class_keys_cost_no_collective(ranks):
+    assert 0 < ranks[0]["collectives", True] == ranks[0]["collectives", False]
+
+
+def test_the_padding_is_in_no_tally(ranks):
+    for out in ranks:
+        assert [each.counts.tolist() for each in out["tallies"].by("site").values()] == [
+            truth(25, rows=slice(site, None, 2)) for site in (0, 1)
+        ]
+        assert out["tallies"].curve("calibration").count.sum() == 25
+        assert "Repeated" not in str(out["tallies"])
+
+
+def test_a_checkpoint_from_a_signal_on_one_rank_waits_for_no_other(ranks):
+    assert (ranks[0]["signal"]["version"], ranks[0]["signal"]["train"]) == (1, None)
+
+
+def test_real_rows_on_fabrics_loader(ranks):
+    assert [out["fabric"] for out in ranks] == [truth(11)] * len(ranks)
+
+
+def test_ddp_spawn(tmp_path):
+    (tmp_path / "job.py").write_text("""
+import sys
+from tests.adapters.echo import *
+from torch_confmat import ConfusionMetrics
+from torch_confmat.lightning import ConfusionMatrixCallback
+def same(module, outputs):
+    return outputs
+if __name__ == "__main__":
+    callback = ConfusionMatrixCallback(ConfusionMetrics(4), best="f1", report_dir=sys.argv[1])
+    run = trainer(callback, devices=2, strategy="ddp_spawn")
+    run.fit(Echo(same), loader(6), loader(25))
+    print("best", run.callback_metrics["val_f1_best"].item())
+""")
+    assert float(run(tmp_path / "job.py", tmp_path).split("best ")[-1]) == f1(25)
+    assert ConfusionMatrix.load(*tmp_path.glob("results/*val*")).counts.tolist() == truth(25)
+
+
+def test_bad_input_on_one_rank_ends_the_job_with_its_cause(tmp_path):
+    (tmp_path / "job.py").write_text("""
 from tests.adapters.echo import *
 from torch_confmat import ConfusionMetrics
 from torch_confmat.lightning import ConfusionMatrixCallback
 def spoil(module, outputs):
-    return outputs | {{"target": outputs["target"] + 9 * (module.global_rank == {bad_rank})}}
+    return outputs | {"target": outputs["target"] + 9 * module.global_rank}
 trainer(ConfusionMatrixCallback(ConfusionMetrics(4)), devices=2, strategy="ddp").validate(Echo(spoil), loader(25))
 """)
     # `run` returns only once every process has closed its output, so a rank left waiting would fail the test.

@@ -71,6 +71,38 @@ def test_mlflow(tmp_path):
     assert_pictures(list(tmp_path.glob("artifacts/*/artifacts/val_confusion_matrix/*.png")))
 
 
+def test_mlflows_file_store_takes_per_class_keys(tmp_path, monkeypatch):
+    pytest.importorskip("mlflow")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    fit(logger := pl.loggers.MLFlowLogger(save_dir=str(tmp_path / "mlruns")))
+    logged = logger.experiment.get_run(logger.run_id).data.metrics
+    assert_scores({key.replace("_per_class/", "/"): value for key, value in logged.items()})
+
+
+@pytest.mark.parametrize("optimizers", [1, 2])
+def test_figures_and_scalars_share_their_steps_and_their_key_pattern(optimizers, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+
+    class Manual(Echo):
+        def configure_optimizers(self):
+            return [Echo.configure_optimizers(self) for _ in range(optimizers)]
+
+        def training_step(self, batch, batch_idx):
+            for optimizer in self.optimizers() if optimizers > 1 else [self.optimizers()]:
+                optimizer.step()
+            return self.validation_step(batch, batch_idx)
+
+    module, logger = Manual(), pl.loggers.TensorBoardLogger(tmp_path)
+    module.automatic_optimization = False
+    run = trainer(ConfusionMatrixCallback(ConfusionMetrics(4), key="{stage}/{score}"), logger=logger, max_epochs=2)
+    run.fit(module, loader(24), loader(4))
+    run.test(module, loader(4))
+    log = events.EventAccumulator(logger.log_dir).Reload()
+    for stage, steps in (("train", [5, 11]), ("val", [5, 11]), ("test", [12])):
+        assert [each.step for each in log.Images(f"{stage}/confusion_matrix")] == steps
+        assert [each.step for each in log.Scalars(f"{stage}/f1")] == steps
+
+
 def test_wandb(tmp_path, monkeypatch):
     wandb = pytest.importorskip("wandb")
     from wandb.proto.wandb_internal_pb2 import Record

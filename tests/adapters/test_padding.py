@@ -17,6 +17,21 @@ def test_the_real_rows_of_all_ranks_are_each_sample_once(size, world, batch_size
     assert sorted(kept) == list(range(size))
 
 
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    size=st.integers(1, 40), world=st.integers(2, 5), rows=st.integers(1, 4), split=st.booleans(), even=st.booleans()
+)
+def test_so_are_those_of_accelerates_loaders(size, world, rows, split, even):
+    prepare, kept = pytest.importorskip("accelerate.data_loader").prepare_data_loader, []
+    pytest.importorskip("accelerate").PartialState(cpu=True)
+    for rank in range(world):
+        given = DataLoader(range(size), rows * world if split else rows)
+        loader = prepare(given, num_processes=world, process_index=rank, split_batches=split, even_batches=even)
+        for index, batch in enumerate(loader):
+            kept += batch[real_rows(loader, index)].tolist()
+    assert sorted(kept) == list(range(size))
+
+
 @pytest.mark.filterwarnings("error")
 def test_on_one_process_any_loader_keeps_every_row():
     metric = ConfusionMetrics(2)

@@ -8,7 +8,8 @@ from torch.utils._pytree import tree_leaves
 
 from tests.counting.every_metric import EVERY_METRIC, build
 from torch_confmat import ConfusionMetrics
-from torch_confmat._counting import backends, inputs
+from torch_confmat._counting import devices
+from torch_confmat._counting.backends import host
 
 
 class Outputs(TorchDispatchMode):
@@ -41,17 +42,17 @@ def test_update_runs_on_fake_tensors(name):
 
 
 @pytest.mark.parametrize("name", EVERY_METRIC)
-def test_the_queued_path_of_accelerators_counts_as_the_cpus_does(make, name):
-    queued, batch, extra = build(name, make.device, make.backend)
-    rules, device = queued._rules, queued.device
-    checked = inputs.check(rules, device, *batch, extra["mask"], extra.get("weight"))
-    backend = backends.choose(make.backend, device)
-    queued._state.store.enqueue(backend, checked, rules, None)
-    queued._state.store.enqueue(backend, checked, rules, backend.exact.locate(checked, rules))
-    direct, batch, extra = build(name, "cpu", "bincount")
-    for _ in range(2):
-        direct.update(*batch, **extra)
-    assert (queued.result().counts - direct.result().counts).abs().sum() == 0 < direct.result().total
+def test_the_queued_path_of_accelerators_gives_the_cpus_result(name, monkeypatch):
+    def result():
+        metric, batch, extra = build(name, "cpu", "bincount")
+        metric.update(*batch, **extra)
+        return metric.result()
+
+    direct = result()
+    monkeypatch.setattr(devices, "is_host", lambda device: False)
+    monkeypatch.setattr(host, "count", None)  # so that nothing can take the CPU's way
+    assert result() == direct
+    assert direct.total > 0
 
 
 @pytest.mark.parametrize("wait", [torch.bincount, lambda x: x[x > 0], lambda x: x.sum().item(), torch.Tensor.cpu])

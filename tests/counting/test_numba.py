@@ -15,12 +15,28 @@ assert metric.result().counts.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
 from torch_confmat._counting.backends.numba_kernels import count_labels
 print(torch_confmat.__file__, "compiled", len(count_labels.stats.cache_misses), "of", len(count_labels.signatures))
 """
+TWICE = """
+import warnings, torch, torch_confmat
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    metric = torch_confmat.ConfusionMetrics(3)
+    metric.update([0, 1], [0, 2])
+    metric.update(torch.eye(3)[:2], torch.arange(2))
+print(metric.result().total, [str(warning.message)[:16] for warning in caught])
+"""
 
 
-def test_auto_compiles_at_the_first_update_and_the_next_process_uses_the_disk_cache(tmp_path):
+def test_auto_compiles_once_then_uses_the_disk_cache_and_survives_its_damage(tmp_path):
     env = {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert "compiled 1 of 1" in run("-c", COUNT, env=env)
     assert "compiled 0 of 1" in run("-c", COUNT, env=env)
+    for path in tmp_path.rglob("*.nb?"):
+        path.write_bytes(path.read_bytes()[:40])
+    assert run("-c", TWICE, env=env).splitlines()[-1] == "4 ['Numba cannot run']"
+
+
+def test_with_the_compiler_switched_off_it_warns_once_and_counts():
+    assert run("-c", TWICE, env={"NUMBA_DISABLE_JIT": "1"}).splitlines()[-1] == "4 ['Numba cannot run']"
 
 
 def test_an_install_with_nowhere_to_write_still_counts(tmp_path):

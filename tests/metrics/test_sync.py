@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from tests.support import expected, noisy_labels, on_ranks, run
-from torch_confmat import ConfusionMetrics, MultilabelConfusionMetrics, real_rows
+from tests.tallies.test_every_tally import TASKS, counted
+from torch_confmat import ConfusionMetrics, EntityConfusionMetrics, MultilabelConfusionMetrics, real_rows
 
 PRED, TARGET = noisy_labels(90, 4)
 SCORES = np.eye(4)[PRED] * (1 + np.arange(90) % 5)[:, None]
@@ -24,7 +25,7 @@ ALL = expected(TARGET, PRED, 4)
 def share(rank, world):
     """Uneven numbers of batches, and none for the last rank."""
     batches = np.array_split(np.arange(90), 9)
-    return [batches, []][rank] if world == 2 else [batches[:7], batches[7:], []][rank]
+    return [batches[:7], batches[7:], []][rank]
 
 
 def error_of(call):
@@ -35,7 +36,7 @@ def error_of(call):
 
 
 def main(folder):
-    dist.init_process_group("gloo")
+    dist.init_process_group()  # with no back end named, as plain scripts have it
     rank, world, out = dist.get_rank(), dist.get_world_size(), {}
 
     def fed(metric, batch=lambda rows: (PRED[rows], TARGET[rows]), **columns):
@@ -62,6 +63,32 @@ def main(folder):
     out["own gather"] = fed(ConfusionMetrics(4, dist_sync_fn=gather_all_tensors)).result()
     out["local"] = fed(ConfusionMetrics(4, sync_on_compute=False)).result()
     out["on step"] = ConfusionMetrics(4, dist_sync_on_step=True)([0], [rank])["accuracy"]
+
+    for task in TASKS:
+        out[task] = counted(task, [slice(45), slice(45, None), slice(0)][rank]).result()
+    entities = EntityConfusionMetrics(["O", "B-A", "I-A"])
+    entities.update([[1, 2, 0]], [[1, rank, 0]])
+    out["entities"] = entities.result().to_dict()
+    odd = rank == 1
+    out["unlike"] = {
+        name: error_of(ConfusionMetrics(**{"num_classes": 2} | settings).compute)
+        for name, settings in {
+            "class_names": {"class_names": ["dog", "cat"] if odd else ["cat", "dog"]},
+            "weighted": {"weighted": odd},
+            "num_classes": {"num_classes": 5000 if odd else 2},
+            "ignore_index": {"ignore_index": 0 if odd else None},
+            "keep_mistakes": {"keep_mistakes": 3 * odd},
+            "group_by": {"group_by": ["sample"] * odd},
+            "curves": {"curves": odd, "from_logits": True},
+        }.items()
+    }
+    gathered = ConfusionMetrics(4)
+    gathered.update(PRED[:11], TARGET[:11])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        gathered.compute()
+        fed(ConfusionMetrics(4)).compute()
+    out["all count all"] = [str(warning.message) for warning in caught]
 
     group = dist.new_group([0, world - 1])
     if rank in (0, world - 1):
@@ -101,9 +128,9 @@ def main(folder):
     return out
 
 
-@pytest.fixture(scope="module", params=[2, 3])
-def ranks(request, tmp_path_factory):
-    return on_ranks(request.param, __name__, tmp_path_factory.mktemp("ranks"))
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    return on_ranks(3, __name__, tmp_path_factory.mktemp("ranks"))
 
 
 def counts_of(rows):
@@ -114,7 +141,7 @@ def counts_of(rows):
 def test_every_rank_gets_the_total_from_one_all_reduce(ranks):
     for out in ranks:
         assert out["scores"]["f1"].item() == pytest.approx(metrics.f1_score(TARGET, PRED, average="macro"))
-        assert out["collectives"] == ["c10d::allreduce_"]
+        assert out["collectives"] == ["c10d::allgather_", "c10d::allreduce_"]  # the settings, then the counts
         assert out["again"].counts.tolist() == out["inside sync"].counts.tolist() == ALL
 
 
@@ -134,6 +161,25 @@ def test_every_kind_of_state_syncs(ranks):
         assert out["empty sparse"].total == 0
         assert out["multilabel"].counts.tolist() == metrics.multilabel_confusion_matrix(TARGET, PRED).tolist()
         assert [mistake.id for mistake in out["mistakes"].mistakes()] == wrong
+
+
+def test_every_tally_syncs(ranks):
+    for out in ranks:
+        assert [out[task] for task in TASKS] == [counted(task).result() for task in TASKS]
+        assert (out["entities"]["matrix"], out["entities"]["errors"]["wrong boundary"]) == ([[1, 3], [2, 0]], 3)
+
+
+def test_ranks_with_unlike_settings_all_raise_and_name_the_setting(ranks):
+    for out in ranks:
+        for name, message in out["unlike"].items():
+            assert f"Ranks 0 and 1 differ in {name}" in message
+
+
+def test_ranks_that_all_count_the_same_samples_are_warned(ranks):
+    for out in ranks:
+        [message] = out["all count all"]
+        assert "sync_on_compute=False" in message
+        assert "process_group" in message
 
 
 def test_the_base_classs_keywords_are_honoured(ranks):

@@ -32,9 +32,11 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+SOURCES = [path for path in (ROOT / "torch_confmat").rglob("*.py") if ">>>" in path.read_text(encoding="utf-8")]
+
+
 @pytest.mark.parametrize(
-    "module",
-    ["_metrics.multiclass", "_metrics.thresholded", "_result.matrix", "_adapters.padding", "lightning", "huggingface"],
+    "module", sorted(".".join(path.relative_to(ROOT).with_suffix("").parts[1:]) for path in SOURCES)
 )
 def test_docstring_examples(module):
     if module == "lightning":

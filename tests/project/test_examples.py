@@ -1,10 +1,28 @@
+import contextlib
+import csv
+import io
+import os
 import re
+import runpy
+import sys
+from itertools import accumulate
 
 import pytest
 
-from tests.support import ROOT, run, torchrun
+from tests.support import ROOT, torchrun
 
 EXAMPLES = ROOT / "examples"
+
+
+def in_this_process(name, folder, *arguments):
+    """Gives what it printed. A new process would spend longer on its imports than on the example."""
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
+        patch.chdir(folder)
+        patch.syspath_prepend(EXAMPLES)
+        patch.setattr(sys, "argv", [name, *map(str, arguments)])
+        patch.setattr(os, "environ", dict(os.environ))
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    return output.getvalue()
 
 
 def assert_learned_the_digits(output):
@@ -13,17 +31,18 @@ def assert_learned_the_digits(output):
 
 
 def test_the_demo(tmp_path):
-    output = run(EXAMPLES / "train_digits.py", cwd=tmp_path)
+    output = in_this_process("train_digits", tmp_path)
     assert_learned_the_digits(output)
     assert len(re.findall(r"accuracy \S+  precision \S+  recall \S+  f1 \S+", output)) == 8
     [report] = tmp_path.glob("reports/*.html")
     assert f"Report: {report.resolve()}" in output
+    assert report.read_text(encoding="utf-8").count("data:image/webp") > 20
 
 
 def test_lightning(tmp_path):
     pytest.importorskip("lightning")
-    assert_learned_the_digits(run(EXAMPLES / "lightning_digits.py", cwd=tmp_path))
-    assert {path.name for path in (tmp_path / "reports").iterdir()} == {"report.html", "digits.png"}
+    assert_learned_the_digits(in_this_process("lightning_digits", tmp_path))
+    assert {path.name for path in (tmp_path / "reports").iterdir()} == {"report.html", "digits.png", "results"}
 
 
 def test_torchrun(tmp_path):
@@ -32,15 +51,33 @@ def test_torchrun(tmp_path):
 
 def test_token_classification(tmp_path):
     pytest.importorskip("transformers")
-    output = run(EXAMPLES / "token_classification.py", cwd=tmp_path)
-    assert float(re.findall(r"macro avg +\S+ +\S+ +(\S+)", output)[0]) > 0.6
-    assert "left out of the averages: O." in output
+    output = in_this_process("token_classification", tmp_path)
+    assert float(re.findall(r"entities, F1 (\S+)", output)[0]) > 0.6
+    assert len(list(tmp_path.glob("reports/entities/results/*.json"))) == 3
+    assert "wrong boundary" in (tmp_path / "reports/entities/report.html").read_text(encoding="utf-8")
 
 
 def test_segmentation(tmp_path):
-    output = run(EXAMPLES / "segmentation.py", cwd=tmp_path)
-    means = [float(value) for value in re.findall(r"mean IoU (\S+)", output)]
-    _, *shapes = [tuple(map(float, pair)) for pair in re.findall(r"IoU (\S+)  Dice (\S+)", output)]
-    assert means[-1] > means[-2] == pytest.approx(sum(iou for iou, _ in shapes) / 3, abs=2e-4)
-    assert means[-2] > 0.6
-    assert all(dice == pytest.approx(2 * iou / (1 + iou), abs=2e-4) for iou, dice in shapes)
+    output = in_this_process("segmentation", tmp_path)
+    worst = [float(value) for value in re.findall(r"scene_\d+.png  Dice (\S+)", output)]
+    assert len(worst) == 5
+    assert worst == sorted(worst)
+    assert float(re.findall(r"p = (\S+)", output)[0]) < 0.05
+
+
+def test_tuning_gains_on_a_rare_class(tmp_path):
+    pytest.importorskip("lightning")
+    fixed, tuned = map(float, re.findall(r"Test F1 at .*: (\S+)", in_this_process("rare_class", tmp_path)))
+    assert tuned > fixed + 0.1
+
+
+def test_a_template_project_set_from_yaml(tmp_path):
+    for package in ("lightning", "jsonargparse"):
+        pytest.importorskip(package)
+    in_this_process("template_project", tmp_path, "fit", "--config", EXAMPLES / "template_project.yaml")
+    [log], [checkpoint] = tmp_path.rglob("metrics.csv"), tmp_path.rglob("*.ckpt")
+    rows = list(csv.DictReader(log.read_text().splitlines()))
+    values, bests = ([float(row[key]) for row in rows if row[key]] for key in ("val/acc", "val/acc_best"))
+    assert bests == list(accumulate(values, max))
+    assert checkpoint.name == f"epoch_{values.index(bests[-1])}_{bests[-1]:.3f}.ckpt"
+    assert min(bests[-1], float(rows[-1]["train/acc"])) > 0.85

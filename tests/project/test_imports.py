@@ -1,9 +1,14 @@
+import ast
 import re
+from pathlib import Path
 
 from tests.support import ROOT, run
 
 OPTIONAL = ["numba", "triton", "lightning", "pytorch_lightning", "matplotlib", "pandas", "transformers"]
-LAYERS = ["_extras", "_counting", "_statistics", "_views", "_result", "_metrics", "_adapters"]
+LAYERS = [
+    *("_extras", "_counting", "_tallies", "_statistics", "_views", "_result", "_metrics", "_adapters"),
+    *("lightning", "huggingface", "__init__"),
+]
 
 
 def test_importing_the_package_loads_nothing_beyond_torchmetrics():
@@ -36,17 +41,34 @@ for extra, call in dict(
 ).items():
     with pytest.raises(ImportError, match=rf'pip install "\\.\\[{{extra}}\\]"'):
         call()
+assert result._repr_html_() is None  # so a notebook shows the text
 print(result.counts.tolist())
 """
     assert run("-c", code).splitlines()[-1] == "[[1, 1], [0, 0]]"
 
 
 def test_imports_point_down_the_layers():
-    upward = [
-        (path.name, imported)
-        for level, layer in enumerate(LAYERS)
-        for path in (ROOT / "torch_confmat" / layer).glob("*.py")
-        for imported in re.findall(r"from torch_confmat\.(\w+)", path.read_text(encoding="utf-8"))
-        if imported not in LAYERS[: level + 1]
-    ]
+    package, upward = ROOT / "torch_confmat", []
+    assert {path.stem for path in package.iterdir()} - {"__pycache__", "py"} == set(LAYERS)
+    for path in package.rglob("*.py"):
+        level = LAYERS.index(Path(path.relative_to(package).parts[0]).stem)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), path
+                names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".") for alias in node.names]
+                upward += [
+                    (path, name) for name in names if name[0] == "torch_confmat" and name[1] not in LAYERS[: level + 1]
+                ]
     assert upward == []
+
+
+def test_the_adapters_touch_no_private_attribute_of_a_metric_or_a_result():
+    package = ROOT / "torch_confmat"
+    for path in [package / "lightning.py", package / "huggingface.py", *package.glob("_adapters/*.py")]:
+        nodes = [
+            node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Attribute)
+        ]
+        touched = {
+            ast.unparse(node) for node in nodes if re.match("_[^_]", node.attr) and ast.unparse(node.value) != "self"
+        }
+        assert touched <= {"loader._dataloader"} or path.stem == "lightning_internals", path

@@ -20,6 +20,52 @@ def test_every_kind_of_result_comes_back_whole(name, tmp_path):
     loaded = ConfusionMatrix.load(result.save(tmp_path / "new" / "result.json"))
     assert loaded == result
     assert (str(loaded), loaded.counts.dtype) == (str(result), result.counts.dtype)
+    assert loaded.save(tmp_path / "again.json").read_text() == (tmp_path / "new" / "result.json").read_text()
+    assert loaded.threshold == metric.threshold or metric.from_logits is None
+    new = name in ("top-k", "exact match", "curves", "weighted curves", "groups", "samples", "entities")
+    assert json.loads((tmp_path / "again.json").read_text())["version"] == 1 + new
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"keep_mistakes": 7},
+        {"beta": 0.5},
+        {"zero_division": 0.25},
+        {"excluded": [0]},
+        {"ignored": 0},
+        {"invalid": {}},
+        {"grouped": not json.loads(FIXTURE.read_text())["grouped"]},
+        {"mistakes": []},
+        {"class_names": ["a", "b", "c"]},
+        {"remarks": ["A remark."]},
+    ],
+    ids=str,
+)
+def test_every_field_is_read_compared_and_written(change, tmp_path):
+    (tmp_path / "other.json").write_bytes(changed(**change))
+    other = ConfusionMatrix.load(tmp_path / "other.json")
+    assert other != ConfusionMatrix.load(FIXTURE)
+    assert json.loads(other.save(tmp_path / "again.json").read_text()) == json.loads(changed(**change))
+
+
+def test_a_changed_byte_in_a_part_is_noticed(tmp_path):
+    metric, batch, extra = build("curves", "cpu")
+    metric.update(*batch, **extra)
+    document = json.loads(metric.result().save(tmp_path / "result.json").read_text())
+    document["arrays"] = document["arrays"].swapcase()
+    (tmp_path / "result.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="damaged"):
+        ConfusionMatrix.load(tmp_path / "result.json")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs modes and links")
+def test_saving_over_a_file_keeps_its_mode_and_its_link(tmp_path):
+    (real := tmp_path / "real.json").touch(0o600)
+    (link := tmp_path / "link.json").symlink_to(real)
+    ConfusionMatrix(*PETS).save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+    assert ConfusionMatrix.load(real).counts.tolist() == PETS[0]
 
 
 def test_an_empty_result_with_odd_names_comes_back(tmp_path):

@@ -3,8 +3,10 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from tests.support import PETS, expected, noisy_labels, published
+from tests.support import OF_COUNTS, PETS, expected, noisy_labels, published
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics
+from torch_confmat._statistics.scorer import OfMatrix
+from torch_confmat._statistics.scores import SCORES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -59,14 +61,44 @@ def test_resampling_cells_matches_resampling_samples():
     assert result.interval("mcc") == result.interval("mcc") != result.interval("mcc", seed=1)
 
 
-@pytest.mark.parametrize("name", SCORES)
-@pytest.mark.parametrize("counts", [PETS[0], np.eye(3) * 20, (1 - np.eye(3)) * 9, [[1, 0], [1, 1]]])
-def test_every_score_has_an_interval_of_some_width_around_it(name, counts):
-    result = ConfusionMatrix(counts)
-    for average in ("macro", "micro", "weighted", None):
-        low, high = map(np.asarray, result.interval(name, average))
-        score = np.asarray(result.score(name, average))
-        assert ((low <= score) & (score <= high) & (low < high) & (low >= -1) & (high <= 1)).all(), average
+@pytest.mark.parametrize("name", OF_COUNTS)
+def test_every_interval_is_as_wide_as_new_test_sets_scatter(name):
+    shares, random = np.array(PETS[0]).ravel() / 25, np.random.default_rng(0)
+    others = [ConfusionMatrix(counts.reshape(3, 3)) for counts in random.multinomial(2500, shares, 600)]
+    for average in ("macro", "micro", "weighted"):
+        low, high = np.quantile([other.score(name, average) for other in others], [0.025, 0.975])
+        ours = ConfusionMatrix(100 * np.array(PETS[0])).interval(name, average)
+        assert ours == pytest.approx((low, high), abs=0.12 * (high - low)), average
+
+
+@pytest.mark.parametrize("name", ["precision", "f1", "iou", "mcc"])
+def test_a_perfect_matrix_allows_for_a_few_errors(name):
+    low, high = ConfusionMatrix(np.eye(3) * 20).interval(name)
+    assert 0.85 < low < 0.96  # near Wilson's 60 / (60 + 1.96^2) = 0.94
+    assert high == 1
+
+
+def test_resampled_intervals_are_corrected_for_bias():
+    # Each class is right 7 times in 10 and otherwise taken for the next, so the true F-beta is 0.7.
+    hits, misses = np.random.default_rng(0).poisson([[7], [3]], (2, 3000))
+    result = ConfusionMatrix(np.diag(hits) + np.roll(np.diag(misses), 1, axis=1))
+    low, high = result.interval("fbeta")
+    assert low < 0.7 < high
+    assert result.score("fbeta") + (high - low) / 2 < 0.7  # which an interval around the score would miss
+
+
+def test_a_new_score_that_ranges_above_one_gets_a_true_interval(monkeypatch):
+    def distance(counts, policy):
+        return counts.total_of(np.abs(counts.actual - counts.predicted)) / counts.values.sum(-1)
+
+    monkeypatch.setitem(SCORES, "distance", OfMatrix(distance, high=np.inf, higher_is_better=False))
+    pred, target = noisy_labels(2000, 12, right=0.2)
+    metric = ConfusionMetrics(12, scores="distance")
+    assert metric(pred, target).item() == pytest.approx(np.abs(pred - target).mean())
+    theirs = stats.norm.interval(0.95, np.abs(pred - target).mean(), stats.sem(np.abs(pred - target)))
+    assert theirs[0] > 2
+    assert metric.result().interval("distance") == pytest.approx(theirs, abs=0.02)
+    assert metric.higher_is_better is False
 
 
 def test_a_class_that_was_never_seen_has_no_interval():

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from tests.support import DATA_FILES, PETS, published, shared, shared_result
+from tests.support import OF_COUNTS, DATA_FILES, PETS, published, shared, shared_result
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, MultilabelConfusionMetrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:::sklearn")
@@ -160,7 +160,7 @@ def test_huge_counts_do_not_overflow():
     assert [result.score("mcc"), result.score("kappa_quadratic")] == close([0.5, 0.5])
 
 
-@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("name", OF_COUNTS)
 @pytest.mark.parametrize("metric", [ConfusionMetrics(3), BinaryConfusionMetrics(), MultilabelConfusionMetrics(3)])
 def test_no_data_gives_nan_and_a_warning(metric, name):
     for average in ("macro", "micro", "weighted", None):

@@ -1,199 +1,267 @@
 """The report, in real Chromium."""
 
-import shutil
+import csv
+import re
 
 import numpy as np
 import pytest
+import torch
+from sklearn import metrics
 
-from tests.support import ODD_NAMES, PETS, shared_result
-from torch_confmat import ConfusionMatrix, ConfusionMetrics
-from torch_confmat._adapters import run_report
+from tests.support import ODD_NAMES, PETS, noisy_scores, shared, shared_result
+from torch_confmat import ConfusionMatrix, ConfusionMetrics, EntityConfusionMetrics, evaluate
+from torch_confmat._views.page import pictures
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
+expect = pytest.importorskip("playwright.sync_api").expect
 MARKUP = ["</script><img src=x onerror=\"document.title='ran'\">", "<!--<script>", "{{ 1 + 1 }}", "&amp;"]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if path is None:
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
+def column(page, section, index=1):
+    return page.locator(f"#{section} tbody td:nth-child({index})").all_text_contents()
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a result or a file offline. A script error or a request for anything else fails the test."""
-    context, trouble = browser.new_context(offline=True), []
-
-    def visit(source, width=1280):
-        path = source.to_html(tmp_path / "report.html") if isinstance(source, ConfusionMatrix) else source
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 900})
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-        page.goto(path.as_uri())
-        return page
-
-    yield visit
-    context.close()
-    assert trouble == []
-
-
-def cell(page, row, column):
-    return page.locator(f'[data-cell="{row},{column}"]')
-
-
-def column(page, table, index=1):
-    return page.locator(f"#{table} tbody td:nth-child({index})").all_text_contents()
+def cells(page):
+    return page.locator(".map td button").all_text_contents()
 
 
 def with_mistakes(names, ids):
     metric = ConfusionMetrics(class_names=names, keep_mistakes=9)
-    scores = np.eye(len(names))[[1, 1, 0, 0]] * [[4], [3], [2], [1]]
-    metric.update(scores, [0, 0, 1, 0], ids=ids)
+    metric.update(np.eye(len(names))[[1, 1, 0, 0]] * [[4], [3], [2], [1]], [0, 0, 1, 0], ids=ids)
     return metric.result()
 
 
-def test_headline_hover_and_the_scale_switch(visit):
+def test_headline_hover_and_scales(visit):
     page = visit(ConfusionMatrix(*PETS))
     expect(page.locator("#headline .card").first).to_have_text(
-        "Accuracy0.800095%: 0.6087 to 0.9114"
+        "accuracy0.800095%: 0.6087 to 0.9114"
     )  # Wilson, 20 of 25
-    expect(page.locator("#headline .card", has_text="95%")).to_have_count(4)
-    cell(page, 0, 1).hover()
-    expect(page.locator("#readout")).to_have_text("dog → cat: 2, 25.0% of the actual class, 22.2% of the predicted")
-    for scale, text in (("(row)", "25%"), ("(column)", "22%"), ("Counts", "2")):
-        page.get_by_label(scale).check()
-        expect(cell(page, 0, 1)).to_have_text(text)
-
-
-def test_the_class_table_sorts_and_searches(visit):
-    page = visit(ConfusionMatrix(*PETS))
-    for wanted in (["cat", "dog", "snake"], ["snake", "dog", "cat"]):
-        page.get_by_role("button", name="Support").click()
-        assert column(page, "classes") == wanted
-    page.get_by_label("Search").fill("SN")
-    assert page.locator("#classes tbody td").all_text_contents() == [
-        "snake",
-        "1.0000",
-        "0.8000",
-        "0.8889",
-        "0.8000",
-        "10",
+    page.mouse.move(1, 1)
+    page.locator("#cell-1").hover()
+    expect(page.locator("#matrix .readout")).to_have_text("dog → cat: 2, 25.0% of actual, 22.2% of predicted")
+    for scale, text in (("row", "25.0%"), ("column", "22.2%"), ("counts", "2")):
+        page.locator("#choose-scale").select_option(scale)
+        expect(page.locator("#cell-1")).to_have_text(text)
+    assert [section.get_attribute("id") for section in page.locator("section:visible").all()] == [
+        "headline",
+        "matrix",
+        "focus",
+        "classes",
     ]
 
 
-def test_an_order_puts_confused_classes_together(visit):
-    counts = np.eye(6) * 20
-    counts[0, 5], counts[3, 1] = 4, 9
-    page = visit(ConfusionMatrix(counts))
-    page.get_by_label("Order").select_option("together")
-    rows = page.locator("#map .row").all_text_contents()
-    assert [set(rows[:2]), set(rows[2:4])] == [{"1", "3"}, {"0", "5"}]
+def test_the_headline_is_what_was_asked_for(visit):
+    scores, target = noisy_scores(100, 3)
+    page = visit(evaluate(preds=scores, target=target, scores={"J": "iou", "mcc": "mcc"}, average="weighted"))
+    wanted = (
+        metrics.jaccard_score(target, scores.argmax(1), average="weighted"),
+        metrics.matthews_corrcoef(target, scores.argmax(1)),
+    )
+    assert page.locator(".big").all_text_contents() == [f"{value:.4f}" for value in wanted]
+    expect(page.locator("#headline .card").first).to_contain_text("J iou weighted")
 
 
-def test_a_clicked_cell_lists_its_mistakes(visit):
+def test_the_view_is_in_the_url(visit):
     page = visit(with_mistakes(["a", "b"], [2**62 + 1, 11, 12, 13]))
+    page.locator("#choose-scale").select_option("row")
+    page.locator("#cell-2").click()
+    page.reload()
+    assert column(page, "mistakes") == ["12"]
+    page.go_back()
+    expect(page.locator("#mistakes tbody tr")).to_have_count(3)
     assert column(page, "mistakes") == [str(2**62 + 1), "11", "12"]
-    cell(page, 1, 0).click()
-    assert page.locator("#mistakes tbody td").all_text_contents() == ["12", "b", "a", "2"]
-    page.locator("#confusions button").first.click()
-    assert column(page, "mistakes", 4) == ["4", "3"]
+    page.go_back()
+    expect(page.locator("#choose-scale")).to_have_value("counts")
 
 
-def test_the_keyboard_alone_is_enough(visit):
+def test_the_keyboard_alone_is_enough_with_the_mouse_resting_on_the_map(visit):
     page = visit(with_mistakes(["a", "b"], [10, 11, 12, 13]))
-    for key in ("Tab", "ArrowRight", "Tab", "Tab", "ArrowDown", "Enter"):
+    page.locator("#cell-1").hover()
+    for key in ("Tab", "Tab", "Tab", "ArrowDown", "Enter"):
         page.keyboard.press(key)
-    expect(cell(page, 1, 0)).to_have_text("100%")
-    expect(page.locator("#spoken")).to_contain_text("b → a: 1")
+    expect(page.locator("#matrix .readout")).to_contain_text("b → a: 1")
     assert column(page, "mistakes") == ["12"]
     page.keyboard.press("Escape")
     assert len(column(page, "mistakes")) == 3
+    expect(page.locator("#cell-2")).to_be_focused()
 
 
-def test_names_and_ids_stay_text_and_a_narrow_window_needs_no_sideways_scrolling(visit, tmp_path):
-    names = MARKUP + ODD_NAMES
-    page = visit(with_mistakes(names, MARKUP).to_html(tmp_path / "odd.html", title=MARKUP[0]), width=360)
+def test_names_ids_and_texts_stay_text_and_fit_a_phone(visit):
+    names = [*MARKUP, *ODD_NAMES, *(f"a long start that they share, {end}" for end in ("one", "two")), "__proto__"]
+    page = visit(
+        with_mistakes(names, ["constructor", *MARKUP[:3]]),
+        390,
+        title=MARKUP[0],
+        show=lambda key: key if "<" in key else None,
+    )
     assert sorted(column(page, "classes")) == sorted(names)
-    assert column(page, "mistakes") == MARKUP[:3]
+    assert (page.locator("blockquote").all_text_contents(), column(page, "mistakes")) == (MARKUP[:2], ["constructor"])
     assert (page.title(), page.locator("img, b").count()) == (MARKUP[0], 0)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    heads = page.locator(".map thead th").all_text_contents()
+    assert len(set(heads)) == len(names)
+    assert [head[-3:] for head in heads[-3:-1]] == ["one", "two"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
-def test_imagenet_is_small_and_can_be_navigated(visit, tmp_path):
+def test_no_rounded_figure_looks_exact(visit):
+    page = visit(ConfusionMatrix([[355.08, 0.0004], [1 / 3, 104_999]]))
+    assert cells(page) == ["355.08", "0.0004", "≈0.33333", "104,999"]
+    page.locator("#choose-scale").select_option("row")
+    assert cells(page) == [">99.9%", "<0.1%", "<0.1%", ">99.9%"]
+    expect(page.locator(".big").first).to_have_text(">0.9999")
+
+
+def test_imagenet_opens_on_the_worst_and_a_class_has_all_its_confusions(visit):
     result = shared_result("imagenet")
-    page = visit(result)
-    assert (tmp_path / "report.html").stat().st_size < 3e6
-    page.locator("#confusions button").nth(5).click()
-    expect(page.locator(".selected")).to_have_text(str(result.top_confusions(6)[5].count))
-    page.locator("#overview").click(position={"x": 146, "y": 146})
-    expect(page.locator("#window")).to_contain_text("Rows 9")
+    page, counts, names = visit(result), result.counts.numpy(), result.class_names
+    worst = names[result.score("f1", None).argmin()]
+    assert page.locator(".map tbody th").first.text_content() == column(page, "classes")[0] == worst
+    assert sum(int(text or 0) for text in page.locator(".map tbody tr").first.locator("td").all_text_contents()) == 50
+    page.get_by_label("Search").fill("Tiger_cat ")
+    page.locator("#classes tbody button").click()
+    place = names.index("tiger cat")
+    for table, line in zip(page.locator("#focus table").all(), (counts[place], counts[:, place]), strict=True):
+        wanted = sorted((int(n) for at, n in enumerate(line) if n and at != place), reverse=True)
+        assert [int(text) for text in table.locator("td:nth-child(2)").all_text_contents()] == wanted
 
 
-def test_a_sparse_result_shows_its_most_confused_classes(visit):
-    metric = ConfusionMetrics(1_000_000)
-    metric.update([5, 999_999, 999_999], [5, 70_000, 70_000])
+@pytest.mark.parametrize("classes", [5000, 1_000_000])
+def test_very_many_classes_show_the_same_worst_as_the_table(visit, classes):
+    random, target = np.random.default_rng(0), np.arange(60_000) % min(classes, 15_000)
+    result = evaluate(
+        preds=np.where(random.random(60_000) < 0.7, target, target[::-1]), target=target, num_classes=classes
+    )
+    printed = re.findall(r"^(\d+) ", str(result).split("Worst classes")[1], re.MULTILINE)[:10]
+    assert column(visit(result), "classes")[:10] == printed
+
+
+def test_every_mistake_of_a_cell_can_be_seen_and_downloaded(visit):
+    ids = ["=1+1", 'a "b", c', *map(str, range(1762))]
+    page = visit(evaluate(preds=["-x"] * 1765, target=["é"] * 1764 + ["-x"], ids=[*ids, "right"]))
+    page.locator("#listed-all").click()
+    assert sorted(column(page, "mistakes")) == sorted(ids)
+    with page.expect_download() as download:
+        page.get_by_text("Download CSV").click()
+    rows = list(csv.reader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
+    assert (len(rows), rows[-2:]) == (1765, [["'=1+1", "é", "'-x", ""], ['a "b", c', "é", "'-x", ""]])
+
+
+def test_pictures_of_every_kind_and_one_that_fails(visit):
+    image = pytest.importorskip("PIL.Image")
+    ramp = torch.linspace(-2, 2, 8).expand(3, 4, 8)
+    given = [
+        ramp,
+        ramp.movedim(0, -1).numpy(),
+        ramp[:1].bfloat16(),
+        image.new("P", (1000, 500)),
+        image.new("I;16", (8, 4)),
+        np.ones(5),
+    ]
+    with pytest.warns(UserWarning, match="no picture for 2 of the mistakes"):
+        page = visit(evaluate(preds=[1] * 7, target=[0] * 7, ids=range(7)), show=given.__getitem__)
+    sizes = page.locator("img").evaluate_all("all => all.map(image => [image.naturalWidth, image.naturalHeight])")
+    assert (sizes, column(page, "mistakes"), given[3].size) == (
+        [[8, 4]] * 3 + [[112, 56], [8, 4]],
+        ["5", "6"],
+        (1000, 500),
+    )
+    ends = """image => {
+        const canvas = new OffscreenCanvas(8, 4).getContext("2d");
+        canvas.drawImage(image, 0, 0);
+        return [0, 7].map(x => canvas.getImageData(x, 0, 1, 1).data[0]);
+    }"""
+    assert page.locator("img").first.evaluate(ends) == [0, 255]
+
+
+def test_show_is_called_within_its_limit_and_spread_over_the_cells(tmp_path):
+    preds, called = np.repeat([1, 2, 3], [5000, 100, 1]), []
+    evaluate(preds=preds, target=0 * preds, ids=range(5101)).to_html(
+        tmp_path / "page.html", show=lambda key: called.append(key) or "text"
+    )
+    assert len(called) == pictures.MAX_PICTURES
+    assert (np.bincount(preds[called])[1:] >= [300, 50, 1]).all()
+
+
+def test_the_slider_moves_the_matrix(visit):
+    data = shared("imdb.npz")
+    page = visit(evaluate(preds=data["probs"], target=data["target"], task="binary", from_logits=False, curves=True))
+    expect(page.locator("#description")).to_contain_text("threshold 0.5")
+    page.locator("#threshold").fill("30")
+    threshold = float(page.url.partition("threshold=")[2])
+    wanted = metrics.confusion_matrix(data["target"], data["probs"].astype(float) > threshold).ravel()
+    words = ["true negatives", "false positives", "false negatives", "true positives"]
+    assert cells(page) == [f"{count:,}{word}" for count, word in zip(wanted, words, strict=True)]
+    assert threshold < 0.4
+    assert page.locator("figcaption strong").all_text_contents() == ["ROC", "Precision and recall", "Calibration"]
+
+
+def test_multilabel_speaks_of_false_positives_and_sorts_by_errors(visit):
+    page = visit(ConfusionMatrix([[[5, 1], [2, 6]], [[90, 3], [1, 30]]], ["a", "b"]))
+    assert column(page, "focus")[:2] == ["b: false positives", "a: false negatives"]
+    page.get_by_role("button", name="errors").click()
+    assert column(page, "classes") == ["b", "a"]
+    page.locator("#cell-1").click()
+    assert not re.search("keep_mistakes|average=|Rows are actual|→", page.locator("main").inner_text())
+
+
+def test_groups_and_entity_errors(visit):
+    metric = EntityConfusionMetrics(["O", "B-A"], group_by="site")
+    metric.update([[1, 0], [1, 1], [1, 1]], [[1, 1], [1, 1], [0, 0]], groups=["half", "all", "none"])
     page = visit(metric.result())
-    page.locator("#confusions button").click()
-    expect(page.locator("#readout")).to_contain_text("70000 → 999999: 2")
+    assert (column(page, "groups"), column(page, "groups", 4)) == (
+        ["none", "half", "all"],
+        ["0.0000", "0.6667", "1.0000"],
+    )
+    assert column(page, "entities", 3) == ["0", "0", "1", "2"]
 
 
-def test_multilabel_weighted_and_empty_results(visit):
-    page = visit(ConfusionMatrix([[[5, 1], [2, 6]], [[9, 1], [1, 3]]], ["a", "b"]))
-    cell(page, 0, 2).hover()
-    expect(page.locator("#readout")).to_contain_text("a → not a: 2, 25.0% of the actual class, 28.6%")
-    expect(visit(ConfusionMatrix([[1.5, 0], [1, 2]])).locator("#notes")).to_contain_text("Weighted counts cannot")
-    expect(visit(ConfusionMetrics(3).result()).locator("#headline strong").first).to_have_text("–")
+def test_dashes_are_explained_and_the_theme_follows_the_system(visit):
+    expect(visit(ConfusionMetrics(3).result()).locator("main")).to_contain_text("Nothing has been counted")
+    page = visit(ConfusionMatrix([[1, 0], [0, 0]]))
+    expect(page.locator("#classes")).to_contain_text("– Not seen")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(17, 20, 23)")
 
 
-def test_a_notebook_gets_a_frame_for_each_result(visit, tmp_path):
-    results = [ConfusionMatrix(*PETS), ConfusionMatrix(np.eye(4), MARKUP)]
-    (tmp_path / "notebook.html").write_text("<meta charset=utf-8>" + "".join(r._repr_html_() for r in results), "utf-8")
-    page = visit(tmp_path / "notebook.html")
-    for index, accuracy in enumerate(["0.8000", "1.0000"]):
-        expect(page.locator("iframe").nth(index).content_frame.locator("#headline strong").first).to_have_text(accuracy)
-
-
-def test_the_callback_keeps_one_page_for_the_run_across_a_resume(visit, tmp_path):
-    from tests.adapters.echo import Echo, loader, pl, trainer
+def test_a_run_opens_on_its_best_epoch_and_follows_a_cell(visit, tmp_path):
+    from tests.adapters.echo import Echo, loader, trainer
+    from tests.adapters.test_callback_options import by_epoch
     from torch_confmat.lightning import ConfusionMatrixCallback
 
-    def improving(module, outputs):
-        return outputs | {"preds": (outputs["target"] + (outputs["ids"] > module.current_epoch)) % 4}
+    def scored(module, outputs):
+        return outputs | {"preds": torch.eye(4)[by_epoch(module, outputs)["preds"]]}
 
-    def fit(epochs, **resume):
-        counter = ConfusionMatrixCallback(ConfusionMetrics(4), report_dir=tmp_path / "run")
-        saver = pl.callbacks.ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
-        trainer(counter, saver, max_epochs=epochs).fit(Echo(improving), loader(8), loader(4), **resume)
+    callback = ConfusionMatrixCallback(
+        ConfusionMetrics(4, keep_mistakes=9), best="accuracy", report_dir=tmp_path, show={"val": "sample {}".format}
+    )
+    trainer(callback, max_epochs=4).fit(Echo(scored), loader(8), loader(4))
+    page = visit(tmp_path / "report.html")
+    expect(page.locator("#description")).to_contain_text("val: epoch 1, step 4 (best)")
+    expect(page.locator("blockquote")).to_have_text("sample 3")
+    first = page.locator("#run circle.line-0").first.bounding_box()
+    page.mouse.click(first["x"] + 3, first["y"] + 3)
+    expect(page.locator("#description")).to_contain_text("epoch 0")
+    expect(page.locator(".big").first).to_have_text("0.2500")
+    page.mouse.move(first["x"] + 4, first["y"] + 3)
+    expect(page.locator("#run .readout")).to_have_text("train: epoch 0, step 2: 0.2500")
+    page.locator("#choose-stage").select_option(label="val")
+    page.locator("#focus tbody button").first.click()
+    chosen = page.locator("#mistakes h2").text_content()
+    expect(page.locator("#run figure")).to_have_count(2)
+    page.locator("#choose-stage").select_option(label="train")
+    expect(page.locator("#description")).to_contain_text("train: epoch 0")
+    expect(page.locator("#mistakes h2")).to_have_text(chosen)
 
-    fit(3)
-    fit(4, ckpt_path=tmp_path / "epoch=1.ckpt")
-    trainer(ConfusionMatrixCallback(ConfusionMetrics(4), report_dir=tmp_path / "run")).test(Echo(), loader(4))
-    [path] = (tmp_path / "run").iterdir()
-    page = visit(path)
-    page.get_by_label("Stage").select_option("val")
-    accuracy = page.locator("#headline strong").first
-    page.locator("#epoch").focus()
-    for wanted in ("1.0000", "0.7500", "0.5000", "0.2500"):
-        expect(accuracy).to_have_text(wanted)
-        page.keyboard.press("ArrowLeft")
-    assert [len(line.get_attribute("points").split()) for line in page.locator("polyline").all()] == [4, 4, 1] * 4
-    page.get_by_label("Stage").select_option("train")
-    expect(accuracy).to_have_text("0.5000")
 
-
-def test_a_long_run_thins_its_matrices_and_keeps_its_curves(visit, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_report, "MAX_BYTES", 5000)
-    report = run_report.RunReport(tmp_path / "run.html")
-    for epoch in range(30):
-        report.add("val", epoch, epoch, ConfusionMatrix([[epoch + 0.5, 1], [1, 1]])._record)
-    report.write()
-    page = visit(tmp_path / "run.html")
-    assert len(page.locator("polyline").first.get_attribute("points").split()) == 30
-    assert 2 <= int(page.locator("#epoch").get_attribute("max")) < 10
-    expect(page.locator("#epoch-label")).to_have_text("epoch 29, step 29")
+def test_an_executed_and_exported_notebook_always_shows_both_results_whole(browser, tmp_path):
+    nbformat, nbconvert = pytest.importorskip("nbformat"), pytest.importorskip("nbconvert")
+    pytest.importorskip("ipykernel")
+    sources = [f"from torch_confmat import ConfusionMatrix\nConfusionMatrix([[1] * {n}] * {n})" for n in (3, 5)]
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
+    nbconvert.preprocessors.ExecutePreprocessor().preprocess(notebook)
+    (tmp_path / "notebook.html").write_text(nbconvert.HTMLExporter().from_notebook_node(notebook)[0], encoding="utf-8")
+    page = browser.new_context(offline=True).new_page()
+    for _ in range(40):
+        page.goto((tmp_path / "notebook.html").as_uri())
+        assert [frame.locator(".map td button").count() for frame in page.frames[1:]] == [9, 25]
+    page.frames[1].locator("#cell-1").click()
+    expect(page.frames[1].locator("#matrix .readout")).to_contain_text("0 → 1")

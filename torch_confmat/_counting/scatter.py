@@ -34,8 +34,8 @@ def sum_in_lanes(size: int, slots: Tensor, amounts: Tensor | None) -> Tensor:
     """Neighbouring positions add to different columns of a scratch, which are then summed."""
     lanes = min(LANES, len(slots) // size)
     if amounts is None:
-        amounts = slots.new_ones((), dtype=torch.int32).expand(slots.shape)
-    scratch, whole = amounts.new_zeros((size, lanes)), len(slots) // lanes * lanes
+        amounts = torch.ones((), dtype=torch.int32, device=slots.device).expand(slots.shape)
+    scratch, whole = torch.zeros(size, lanes, dtype=amounts.dtype, device=slots.device), len(slots) // lanes * lanes
     scratch.scatter_add_(0, slots[:whole].view(-1, lanes), amounts[:whole].view(-1, lanes))
     if whole < len(slots):
         scratch.scatter_add_(0, slots[None, whole:], amounts[None, whole:])

@@ -22,7 +22,7 @@ def draw(grouped: Grouped, name: Name, ax: Axes | None) -> tuple[Figure, Axes]:
         ax.plot([line.value for line in lines], range(count), "o", color=_BLUE, markersize=4)
         ax.set_yticks(range(count), labels, fontsize=8, **as_typed(labels))
         ax.set_ylim(max(count, 1) - 0.3, -0.7)
-        ax.set_ylabel(f"Worst first ({text.unit(grouped.record)})")
+        ax.set_ylabel(f"Worst first ({groups.size_name(grouped)})")
     else:
         values = grouped.scores(name)
         ax.hist(values[~np.isnan(values)], 40, color=_BLUE, edgecolor="white", linewidth=0.5)

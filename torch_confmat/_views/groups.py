@@ -56,9 +56,15 @@ def notes(grouped: Grouped, name: Name) -> list[str]:
     found = []
     if absent := np.isnan(grouped.scores(name)).sum():
         found.append(f"{absent:,} of the groups have nothing to score, and are left out of the mean.")
-    if grouped.record.grouped:
+    if grouped.record.weighted and grouped.record.samples is None:
+        found.append("With weights, a group's own interval needs keep_samples=True.")
+    elif grouped.record.grouped:
         found.append("A group's own interval takes its pixels or tokens as independent, so it is too narrow.")
     return found
+
+
+def size_name(grouped: Grouped) -> str:
+    return "weight" if grouped.record.weighted else text.unit(grouped.record)
 
 
 def _between(low: float, high: float) -> str:
@@ -76,7 +82,7 @@ def render(grouped: Grouped) -> str:
         (str(line.key), text.amount(line.size), text.number(line.value), _between(line.low, line.high))
         for line in worst(grouped, name, _PRINTED)
     ]
-    table = text.table([(grouped.name, text.unit(grouped.record), name.text, "95% interval"), *rows])
+    table = text.table([(grouped.name, size_name(grouped), name.text, "95% interval"), *rows])
     rest = [f"The worst {_PRINTED} are shown; to_pandas() has all."] * (count > _PRINTED) + notes(grouped, name)
     return "\n\n".join([title, table, "\n".join(rest)]).rstrip()
 

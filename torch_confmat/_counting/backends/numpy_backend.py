@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules, at_least_float32
 from torch_confmat._counting.layout import FIRST_CELL
 
-__all__ = ["PART_POSITIONS", "PART_SCORES", "accumulate", "accumulate_rows", "locate"]
+__all__ = ["PART_POSITIONS", "PART_SCORES", "accumulate", "accumulate_rows", "locate", "ranks"]
 
 # A part is read several times, so it has to stay in the cache.
 PART_POSITIONS = 1 << 17
@@ -43,6 +43,16 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
 def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarray) -> bool:
     """`accumulate` for what `inputs.are_plain_rows` accepts."""
     return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
+
+
+def ranks(scores: Tensor, actual: Tensor) -> Tensor:
+    """For (positions, classes) scores, how many classes come before the actual one."""
+    rows, classes = scores.numpy(), actual.numpy()[:, None]
+    own = np.take_along_axis(rows, classes, 1)
+    ahead = rows > own
+    if np.count_nonzero(tied := rows == own) != np.count_nonzero(own == own):
+        ahead |= tied & (np.arange(rows.shape[1]) < classes)
+    return torch.from_numpy(ahead.view(np.uint8).sum(1, np.min_scalar_type(rows.shape[1])).astype(np.int64))
 
 
 def _pairs(batch: Batch, rules: Rules) -> Pairs | None:

@@ -100,7 +100,9 @@ def _accumulate_pixels(batch: Batch, rules: Rules, table: Tensor) -> None:
         return np.minimum(verdicts, cells).ravel()
 
     top, predicted = batch.preds.max(1)
-    zones = rows.of(batch.target.long(), rules, True).add_(_TOP_SCORE.of(top, rules, True), alpha=len(rows.verdicts))
+    zones = torch.empty_like(top, dtype=torch.uint8 if 3 * len(rows.verdicts) < 256 else torch.int16)
+    of_target, of_top = rows.of(batch.target.long(), rules, True), _TOP_SCORE.of(top, rules, True)
+    torch.add(of_target, of_top, alpha=len(rows.verdicts), out=zones)
     if batch.mask is not None:
         zones.masked_fill_(~batch.mask, 3 * len(rows.verdicts))
     lookup = rules.constant("pixels", table.device, lambda: np.append(slots(), [SKIPPED] * classes))

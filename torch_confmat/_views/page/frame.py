@@ -36,9 +36,10 @@ def frame(
     place[classes] = np.arange(len(classes))
     found = {
         "kind": "entities" if record.policy.entities else record.layout.kind,
+        "threshold": record.threshold,
         "description": text.describe(record),
         "unit": text.unit(record),
-        "threshold": record.threshold,
+        "weighted": record.weighted,
         "headline": _headline(record, hurry, logged, notes),
         **_classes(record, classes, place),
         **_cells(record, place, notes),

@@ -1,9 +1,11 @@
 // Figures as text. A rounded one never looks exact.
 
+const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 12 });
+
 function amount(value) {
   const short = Number.isInteger(value) ? value : Number(value.toPrecision(Math.max(5, Math.ceil(Math.log10(value)))));
   const extreme = short !== 0 && (short < 1e-5 || short >= 1e16);
-  const text = extreme ? short.toExponential() : short.toLocaleString("en-US", { maximumFractionDigits: 12 });
+  const text = extreme ? short.toExponential() : GROUPED.format(short);
   return Math.abs(short - value) <= 1e-11 * value ? text : `≈${text}`;
 }
 

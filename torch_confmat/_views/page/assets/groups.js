@@ -12,7 +12,7 @@ sections.groups = (result) => result.groups.length > 0 && result.groups.map(({ g
   return [
     h("h2", null, "By ", named(grouping)),
     h("p", null, `Over ${amount(count)} groups, the mean ${name} is ${score(mean[0])}`, mean[1] != null && ` (95%: ${between(mean[1], mean[2])})`, ". The worst come first, and the orange mark is the mean."),
-    growing(`groups-${index}`, lines, 15, (some) => scrolling(grouping, table([grouping, "", result.unit, name, "95% interval"], some.map(row), 2), "wide")),
+    growing(`groups-${index}`, lines, 15, (some) => scrolling(grouping, table([grouping, "", result.weighted ? "weight" : result.unit, name, "95% interval"], some.map(row), 2), "wide")),
     quiet(lines.length < count && `This page holds the worst ${amount(lines.length)}. `, notes.join(" ")),
   ];
 });

@@ -57,7 +57,7 @@ function matrixTable(result, shown, readout) {
     event.preventDefault();
     document.getElementById(`cell-${visible[at + step]}`)?.focus();
   };
-  const upright = result.yesOrNo || names.every((name) => name.length * (shown.length + 2) <= 54);
+  const upright = result.yesOrNo || names.every((name) => name.length * shown.length <= 60);
   const head = (text, title) => h("th", { scope: "col", title, class: upright ? null : "turned" }, h("span", null, text));
   const others = "all others";
   say(selected);

@@ -33,7 +33,7 @@ sections.mistakes = (result) => {
   return [
     h("h2", null, "Mistakes", cell != null ? [": ", result.title(cell), link("clear-cell", NO_CELL, "Clear")] : place != null && [": ", named(view.class)]),
     h("div", { class: "controls" },
-      quiet(cell != null && !result.wrong(cell) ? "These predictions are right, and only mistakes are listed." : `${amount(listed.length)} listed, of ${amount(errors)} ${result.description.includes("weight") ? "by weight" : "in all"}.`,
+      quiet(cell != null && !result.wrong(cell) ? "These predictions are right, and only mistakes are listed." : `${amount(listed.length)} listed, of ${amount(errors)} ${result.weighted ? "by weight" : "in all"}.`,
         hasMargins && listed.length > 0 && ` The most confident come first: the margin is ${margin}.`,
         result.moved && " They are those of the threshold that was counted at."),
       listed.length > 0 && h("button", { id: "download", type: "button", onclick: () => downloadCsv([["id", "actual", "predicted", "margin"], ...listed.map(record)]) }, "Download CSV")),

@@ -1,0 +1,37 @@
+import shutil
+
+import pytest
+
+from torch_confmat import ConfusionMatrix
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if path is None:
+        pytest.skip("needs Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a result or a file offline. A script error or a request for anything else fails the test."""
+    context, trouble = browser.new_context(offline=True), []
+
+    def visit(source, width=1280, **options):
+        path = source.to_html(tmp_path / "report.html", **options) if isinstance(source, ConfusionMatrix) else source
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 900})
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on(
+            "request", lambda request: request.url.startswith((path.as_uri(), "blob:")) or trouble.append(request.url)
+        )
+        page.goto(path.as_uri())
+        return page
+
+    yield visit
+    context.close()
+    assert trouble == []
