@@ -155,7 +155,7 @@ def test_a_side_job_that_fails_does_not_end_the_run(tmp_path, monkeypatch):
     assert b"caf\\xe9" in ascii_only.buffer.getvalue()
 
 
-@pytest.mark.parametrize("options", [{"extract": lambda outputs, batch: (outputs["logits"], batch[1])}, {}])
+@pytest.mark.parametrize("options", [{"extract": lambda outputs, batch: outputs | {"preds": outputs["logits"]}}, {}])
 def test_training_that_is_counted_by_accident_names_the_stage(options):
     def edit(module, outputs):
         return outputs | {"ids": None} if module.training else outputs | {"logits": outputs["preds"]}

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import seeded
+from tests.support import fed, seeded
 from torch_confmat import ConfusionMatrix, EntityConfusionMetrics
 
 PREFIXES = {"IOB1": "BI", "IOB2": "BI", "IOE2": "IE", "IOBES": "BIES", "BILOU": "BILU"}
@@ -23,9 +23,9 @@ def test_ill_formed_sequences_score_as_in_seqeval(scheme, strict, seed, length):
     target = random.integers(len(tags), size=(12, length))
     preds = np.where(random.random(target.shape) < 0.75, target, random.integers(len(tags), size=target.shape))
     counted = random.random(target.shape) < 0.8
-    metric = EntityConfusionMetrics(tags, scheme=scheme, strict=strict, backend="bincount")
-    metric.update(preds, np.where(counted, target, -100))
-    result = metric.result()
+    both = [EntityConfusionMetrics(tags, scheme=scheme, strict=strict, backend=name) for name in ("bincount", "auto")]
+    result, compiled = (fed(metric, preds, np.where(counted, target, -100)).result() for metric in both)
+    assert result == compiled
 
     options = {"mode": "strict", "scheme": getattr(pytest.importorskip("seqeval.scheme"), scheme)} if strict else {}
     # Seqeval's lenient reading knows BILOU only under the letters of IOBES.

@@ -165,7 +165,7 @@ def test_pictures_of_every_kind_and_one_that_fails(visit):
         (1000, 500),
     )
     ends = """image => {
-        const canvas = new OffscreenCanvas(8, 4).getContext("2d");
+        const canvas = new OffscreenCanvas(8, 4).getContext("2d", { willReadFrequently: true });
         canvas.drawImage(image, 0, 0);
         return [0, 7].map(x => canvas.getImageData(x, 0, 1, 1).data[0]);
     }"""

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -11,10 +12,12 @@ marionette = pytest.importorskip("marionette_driver.marionette")
 
 @pytest.fixture
 def firefox(tmp_path):
-    path = shutil.which("firefox") or shutil.which("firefox-esr")
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
     if path is None:
         pytest.skip("needs Firefox on PATH")
-    client = marionette.Marionette(bin=path, headless=True, port=0, gecko_log=str(tmp_path / "firefox.log"))
+    client = marionette.Marionette(
+        bin=os.path.realpath(path), headless=True, port=0, gecko_log=str(tmp_path / "firefox.log")
+    )
     client.start_session()
     yield client
     client.quit(in_app=False)

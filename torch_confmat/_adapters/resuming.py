@@ -31,11 +31,12 @@ class Origin:
         self.epoch, self.step, self.lineage[self.stretch] = epoch, step, step
 
     def state(self) -> dict[str, Any]:
-        return {"lineage": dict(self.lineage), "epoch": self.epoch}
+        """The lineage goes as a list, since Hugging Face sorts the keys of what it saves."""
+        return {"lineage": [*map(list, self.lineage.items())], "epoch": self.epoch}
 
     def restore(self, state: Mapping[str, Any], epoch: int | None, step: int) -> None:
         """`epoch` and `step` are the checkpoint's own. A checkpoint that was saved after its fit is an epoch ahead."""
-        self.lineage, self.epoch, self.step = dict(state.get("lineage", {})), state.get("epoch", epoch), step
+        self.lineage, self.epoch, self.step = dict(state.get("lineage", ())), state.get("epoch", epoch), step
         if self.lineage:
             self.lineage[self.stretch] = step
 

@@ -15,7 +15,7 @@ MAX_TAGS = 2048
 
 # The prefixes of each scheme, beside O. BILOU is IOBES under other letters.
 SCHEMES = {"IOB1": "BI", "IOB2": "BI", "IOE2": "IE", "IOBES": "BIES", "BILOU": "BILU"}
-_STARTS, _CONTINUES, _CLOSES = 1, 2, 4
+STARTS, CONTINUES, CLOSES = 1, 2, 4
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,22 @@ class Tagging:
     def types(self) -> tuple[str, ...]:
         return tuple(sorted({_type(tag) for tag in self.tags if tag != "O"}))
 
+    @property
+    def restarts(self) -> bool:
+        """Whether, after a B that starts nothing, an I starts the entity."""
+        return self.strict and self.scheme == "IOB1"
+
+    @cached_property
     def type_of_each_tag(self) -> np.ndarray:
         """With one more entry, for the O that stands before and after each row."""
         place = {name: index for index, name in enumerate(self.types)}
         return np.array([len(place) if tag == "O" else place[_type(tag)] for tag in (*self.tags, "O")])
 
+    @cached_property
     def transitions(self) -> np.ndarray:
         """For each tag and the next: whether the next starts an entity, continues one, or lets one close before it."""
         after = np.array([{"L": "E", "U": "S"}.get(tag[0], tag[0]) for tag in (*self.tags, "O")])
-        before, types = after[:, None], self.type_of_each_tag()
+        before, types = after[:, None], self.type_of_each_tag
         same = types[:, None] == types
         continues = same & np.isin(before, ["B", "I"]) & np.isin(after, ["I", "E"])
         starts, closes = ~continues & (after != "O"), np.ones_like(same)
@@ -62,7 +69,7 @@ class Tagging:
         elif self.strict:
             starts = starts if self.scheme == "IOE2" else np.isin(after, ["B", "S"])
             closes = closes if self.scheme == "IOB2" else np.isin(before, ["E", "S"])
-        return _STARTS * starts + _CONTINUES * continues + _CLOSES * closes
+        return STARTS * starts + CONTINUES * continues + CLOSES * closes
 
 
 def _type(tag: str) -> str:
@@ -97,10 +104,10 @@ def read(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor
         return np.pad(np.divmod(np.arange(count * count), count), ((0, 0), (FIRST_CELL, 0)), constant_values=count)
 
     tags = torch.stack([_look_up(side, padded) for side in rules.constant("tags", device, both_tags, torch.int32)])
-    transitions = rules.constant("transitions", device, lambda: tagging.transitions().ravel(), torch.uint8)
+    transitions = rules.constant("transitions", device, lambda: tagging.transitions.ravel(), torch.uint8)
     moves = _look_up(transitions, torch.add(tags[..., 1:], tags[..., :-1], alpha=count + 1))
-    starts, linked, closes = ((moves & flag).bool() for flag in (_STARTS, _CONTINUES, _CLOSES))
-    if tagging.strict and tagging.scheme == "IOB1":  # after a B that starts nothing, an I starts the entity
+    starts, linked, closes = ((moves & flag).bool() for flag in (STARTS, CONTINUES, CLOSES))
+    if tagging.restarts:
         linked[..., 1:] &= ~starts[..., 1:] | starts[..., :-1] | linked[..., :-1]
 
     # Each token learns where its chain of linked tokens began, and whether that was a proper start.
@@ -109,7 +116,7 @@ def read(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor
     matched = ends[0] & ends[1] & (heads[0] == heads[1])
     alone = ends & ~matched
 
-    types = _look_up(rules.constant("types", device, tagging.type_of_each_tag, torch.int32), tags[..., 1:-1])
+    types = _look_up(rules.constant("types", device, lambda: tagging.type_of_each_tag, torch.int32), tags[..., 1:-1])
     actual = (FIRST_CELL + types[0] * (none + 1) + none + (types[1] - none) * matched) * ends[0]
     faults = padded[:, 1:-1] * (padded[:, 1:-1] < FIRST_CELL)
     slots = torch.cat([actual + faults, (FIRST_CELL + none * (none + 1) + types[1]) * alone[1]], 1)

@@ -1,30 +1,28 @@
 """Ctrl-C and other signals, which Python handles between any two steps of the main thread."""
 
-import contextlib
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enum lookups that cost more than a small update
 import signal
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 
-@contextlib.contextmanager
-def uninterrupted(needed: bool = True) -> Iterator[None]:
+class Uninterrupted:
     """Holds Ctrl-C back until the block ends, so that the counts and every tally have the same batches."""
-    if not needed or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[Any] = []
-    handler = signal.getsignal(signal.SIGINT)
-    if callable(handler):
-        signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
-    try:
-        yield
-    finally:
-        if callable(handler):
-            signal.signal(signal.SIGINT, handler)
-            if caught:
-                handler(*caught[0])
+
+    def __enter__(self) -> None:
+        self._caught: list[Any] = []
+        self._handler = (
+            _signal.getsignal(_signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+        )
+        if callable(self._handler):
+            _signal.signal(_signal.SIGINT, lambda *arguments: self._caught.append(arguments))
+
+    def __exit__(self, *error: object) -> None:
+        if callable(self._handler):
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._caught:
+                self._handler(*self._caught[0])
 
 
 def in_signal_handler() -> bool:

@@ -1,6 +1,7 @@
 """A metric's state: what it has counted so far, on its device, and the way of a batch into it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch_confmat._counting.backends.host import Increment
 from torch_confmat._counting.batch import Batch
 from torch_confmat._counting.layout import FIRST_CELL
 from torch_confmat._counting.stores import DenseStore, SparseStore
-from torch_confmat._metrics.interrupts import uninterrupted
+from torch_confmat._metrics.interrupts import Uninterrupted
 from torch_confmat._metrics.settings import Settings
 from torch_confmat._tallies import TALLIES
 from torch_confmat._tallies.groups import SAMPLE
@@ -62,11 +63,15 @@ class State:
 
     def add_plain_rows(self, preds: Any, target: Any) -> bool:
         """Counts a small, valid batch of scores on the CPU with the fewest calls. For any other it does nothing."""
-        return (
-            self._takes_plain_rows
-            and inputs.are_plain_rows(preds, target, self.rules.layout.size)
-            and self.backend.shortcut.accumulate_rows(preds, target, self.rules, self.store.array)
-        )
+        if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, self.rules.layout.size)):
+            return False
+        if not self.tallies:
+            return self.backend.shortcut.accumulate_rows(preds, target, self.rules, self.store.array)
+        with Uninterrupted():
+            valid = self.backend.shortcut.accumulate_rows(preds, target, self.rules, self.store.array)
+            for tally in self.tallies.values() if valid else ():
+                tally.add_plain_rows(preds, target, self.backend)
+        return valid
 
     def add(self, batch: Batch, ids: Any, groups: Any, object_to: Objection, read: bool) -> Snapshot | None:
         """With `read`, this waits for the device and gives what the batch added."""
@@ -114,7 +119,7 @@ class State:
             if any(increment.faults):
                 object_to(lambda: faults.explain(batch, self.rules, increment.faults))
             step.all_valid = not any(increment.faults)
-        with uninterrupted(bool(self.tallies)):
+        with Uninterrupted() if self.tallies else nullcontext():
             for tally in self.tallies.values():
                 tally.add(step)
             if increment is None:
@@ -133,7 +138,7 @@ class State:
     def _count(self, step: Step) -> Increment:
         batch, rules = step.batch, step.rules
         if step.located is not None:
-            return Increment.listing(step.located, batch.weight)
+            return Increment.listing(step.located, batch.weight, rules.slots)
         each = batch.target.numel() // step.rows
         if (
             self.on_host
@@ -157,9 +162,11 @@ class State:
         batch = step.batch
         spans.check_rows(batch)
         tokens = Step(batch, self.rules, step.backend, self.on_host).slots
-        pieces = tokens.split(max(1, 4 * _FEW_POSITIONS // tokens.shape[1])) if self.on_host else [tokens]
-        slots, errors = zip(*(spans.read(piece, tagging, step.rules) for piece in pieces), strict=True)
-        found, step.span_errors = torch.cat(slots), torch.cat(errors, 1)
+        compiled = step.backend.compiled("entities", tokens, tagging)
+        if compiled is None:
+            pieces = tokens.split(max(1, 4 * _FEW_POSITIONS // tokens.shape[1])) if self.on_host else [tokens]
+            slots, errors = zip(*(spans.read(piece, tagging, step.rules) for piece in pieces), strict=True)
+        found, step.span_errors = compiled or (torch.cat(slots), torch.cat(errors, 1))
         step.batch = Batch(
             found, found, None, None if batch.weight is None else batch.weight[:, :1].expand(found.shape)
         )
@@ -170,7 +177,8 @@ class State:
             each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in (batch.preds, batch.target)
         ]
         self.looks_one_hot = None if self.settings.tagging else inputs.looks_one_hot(batch, self.rules)
-        self._takes_plain_rows = self.rules.takes_plain_rows and not self.tallies and self.backend.shortcut is not None
+        willing = self.rules.takes_plain_rows and all(tally.takes_plain_rows for tally in self.tallies.values())
+        self._takes_plain_rows = willing and self.backend.shortcut is not None
 
     # To and from the host
 

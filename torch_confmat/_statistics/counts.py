@@ -1,13 +1,18 @@
 """The plain data that scores and views are computed from: occupied cells, and their sums by class."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import embedding_bag
 
-from torch_confmat._counting.layout import Layout
+from torch_confmat._counting.layout import Layout, coalesce
+
+Terms = Callable[[], tuple[np.ndarray, np.ndarray]]  # for each occupied cell: a class, and what it adds to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +44,22 @@ class Counts:
 
     @cached_property
     def sums(self) -> "Sums":
-        columns = self.predicted if self.layout.matrices == 1 else self._rows - self.actual + self.predicted
-        hits = self.values * self.right
-        misses = self.values - hits
         return Sums(
-            self._by_class(self._rows, hits), self._by_class(columns, misses), self._by_class(self._rows, misses)
+            self._by_class("tp", lambda: (self._rows, self.values * self.right)),
+            self._by_class("fp", lambda: (self._rows - self.actual + self.predicted, self.values * ~self.right)),
+            self._by_class("fn", lambda: (self._rows, self.values * ~self.right)),
         )
 
     def total_of(self, per_cell: np.ndarray) -> np.ndarray:
         """For each matrix, the sum of its counts, each multiplied by its cell's entry in `per_cell`."""
-        return self._by_class(self._rows, self.values * per_cell).sum(-1)
+        return self._by_class(per_cell.tobytes(), lambda: (self._rows, self.values * per_cell)).sum(-1)
 
-    def _by_class(self, classes: np.ndarray, values: np.ndarray) -> np.ndarray:
-        layout = self.layout
-        sums = self._add_up(classes, values, layout.matrices * layout.side)
-        return sums.reshape(*sums.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
+    def _by_class(self, key: Any, terms: Terms) -> np.ndarray:
+        sums = self._sum(key, terms)
+        return sums.reshape(*sums.shape[:-1], self.layout.size, 2) if self.layout.kind == "multilabel" else sums
+
+    def _sum(self, key: Any, terms: Terms) -> np.ndarray:
+        return self._add_up(*terms(), self.layout.matrices * self.layout.side)
 
     def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
         if values.ndim == 1:
@@ -80,6 +86,7 @@ class Resampled(Counts):
 
     owner: np.ndarray
     times: np.ndarray  # (units, matrices)
+    _shares: dict[Any, Any] = field(default_factory=dict)  # what each unit adds to each sum; worked out once
 
     def taken(self, times: np.ndarray) -> "Resampled":
         """Shares what is known of the cells, so call it only on counts that have not been scored."""
@@ -87,11 +94,20 @@ class Resampled(Counts):
         twin.__dict__["times"] = times
         return twin
 
-    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
-        held = np.flatnonzero(values)
-        where, amounts = map(torch.from_numpy, (np.stack([classes, self.owner])[:, held], 1.0 * values[held]))
-        units = torch.sparse_coo_tensor(where, amounts, (length, len(self.times)), device="cpu", check_invariants=False)
-        return np.ascontiguousarray(torch.sparse.mm(units, torch.from_numpy(self.times)).numpy().T)
+    def _sum(self, key: Any, terms: Terms) -> np.ndarray:
+        length, units = self.layout.matrices * self.layout.side, len(self.times)
+        if key not in self._shares:
+            classes, values = terms()
+            index, amounts = coalesce(classes * units + self.owner, values.astype(np.float64))
+            # Float32 is several times quicker, and exact for whole numbers whose sums stay far below 2^24.
+            amounts = amounts.astype(np.float32 if values.dtype.kind == "i" and amounts.sum() < 2**21 else np.float64)
+            starts = index.searchsorted(np.arange(length) * units)
+            self._shares[key] = [*map(torch.from_numpy, (index % units, starts, amounts))]
+        owners, starts, amounts = self._shares[key]
+        # A sparse matrix times a dense one.
+        times = torch.from_numpy(self.times).to(amounts.dtype)
+        sums = embedding_bag(owners, times, starts, mode="sum", per_sample_weights=amounts)
+        return sums.numpy().T.astype(np.float64, order="C")
 
 
 class Sums:

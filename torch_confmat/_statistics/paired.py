@@ -166,7 +166,8 @@ def _resampled(
         extreme = np.concatenate(
             [
                 np.abs(
-                    both(np.concatenate([swap, ~swap], dtype=float)) - both(np.concatenate([~swap, swap], dtype=float))
+                    both(np.concatenate([swap, ~swap], dtype=np.float32))
+                    - both(np.concatenate([~swap, swap], dtype=np.float32))
                 )
                 for swap in resampling.coin_flips(count, width, RESAMPLES, random)
             ]

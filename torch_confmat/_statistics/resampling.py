@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
 
 import numpy as np
+import torch
 
 from torch_confmat._statistics.counts import Counts, Resampled
 from torch_confmat._statistics.grouped import Grouped
@@ -15,6 +16,10 @@ from torch_confmat._statistics.scorer import Score, Scorer, divide
 
 MAX_ENTRIES = 20_000_000
 _CHUNK = 1 << 20
+_MANY = 2000
+# The quantiles of how often one unit of many is drawn.
+_AT_MOST = np.cumsum([1 / math.e / math.factorial(times) for times in range(12)])
+_POISSON = _AT_MOST.searchsorted((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
 
 Bounds = tuple[np.ndarray, np.ndarray]
 # From how often each unit is taken, (units, resamples), to a score for each resample.
@@ -79,13 +84,22 @@ def _replayed(record: Record, name: Name, cluster: str | None) -> Statistic:
 
 
 def _chunks(count: int, width: int, resamples: int) -> Iterator[int]:
-    step = max(8, _CHUNK // max(count, width))
+    step = max(16, _CHUNK // max(count, width) // 16 * 16)
     return (min(step, resamples - start) for start in range(0, resamples, step))
 
 
 def bootstrap(count: int, width: int, resamples: int, random: np.random.Generator) -> Iterator[np.ndarray]:
     """Chunks of resamples, each of `count` units drawn with replacement. `width` is the number of classes."""
     for size in _chunks(count, width, resamples):
+        if count >= _MANY:  # the number drawn may as well vary too, which is several times quicker
+            draws = random.bit_generator.random_raw(count * size // 4 + 1).view(np.uint16)[: count * size]
+            yield (
+                torch.from_numpy(_POISSON)
+                .index_select(0, torch.from_numpy(draws.astype(np.int32)))
+                .view(count, size)
+                .numpy()
+            )
+            continue
         draws = random.integers(count, size=(size, count), dtype=np.uint32)
         yield np.stack([np.bincount(row, minlength=count) for row in draws]).T.astype(np.float64, order="C")
 

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from torch_confmat._counting.backends import Backend
 from torch_confmat._counting.batch import Rules
 from torch_confmat._counting.devices import zeros
 from torch_confmat._counting.layout import Layout
@@ -63,6 +65,7 @@ class Tally:
     part: ClassVar[type[Part]]
     asked_by: ClassVar[str]  # for the error that a result gives without it
     reads_rows: ClassVar[bool] = False  # whether it has a use for `Step.row_tables`
+    takes_plain_rows = False  # whether it has `add_plain_rows`, which spares a small batch the cost of a `Step`
 
     def __init__(self, request: Request, device: torch.device) -> None:
         self.request, self.rules, self.device = request, request.rules, device
@@ -78,6 +81,10 @@ class Tally:
 
     def add(self, step: Step) -> None:
         """Never refuses."""
+        raise NotImplementedError
+
+    def add_plain_rows(self, scores: Tensor, target: Tensor, backend: Backend) -> None:
+        """For valid (rows, classes) scores on the CPU, with no mask or weight."""
         raise NotImplementedError
 
     def read(self) -> Part:

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from torch_confmat._counting.backends import Backend
+from torch_confmat._counting.batch import at_least_float32
 from torch_confmat._tallies.protocol import Part, Request, TableTally
-from torch_confmat._tallies.step import Step
+from torch_confmat._tallies.step import Step, ranks_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +39,20 @@ class RanksTally(TableTally):
     def size(request: Request) -> int:
         return request.top_k + 1
 
+    def clear(self) -> None:
+        super().clear()
+        self.takes_plain_rows = self.rules.ignore_index is None
+
     def check(self, step: Step) -> None:
         step.need_scores("Top-k accuracy")
 
     def add(self, step: Step) -> None:
         slots = step.ranks.clamp(max=self.request.top_k).add_(1).view(step.valid.target.shape)
         step.add_to(self.table, slots, step.valid.mask, step.valid.weight)
+
+    def add_plain_rows(self, scores: Tensor, target: Tensor, backend: Backend) -> None:
+        ranks, k = ranks_of(at_least_float32(scores.detach()), target, backend).numpy(), self.request.top_k
+        self.table.numpy()[1:] += np.bincount(np.minimum(ranks, k), minlength=k + 1)
 
     def read(self) -> Ranks:
         return Ranks(self.sums())

@@ -33,7 +33,7 @@ class Step:
 
     @property
     def rows(self) -> int:
-        return len(self.batch.target)
+        return self.batch.target.shape[0]
 
     @property
     def slots(self) -> Tensor:
@@ -69,14 +69,8 @@ class Step:
 
     @cached_property
     def ranks(self) -> Tensor:
-        """For each position, how many classes come before the actual one. Ties go to the lower index, as in argmax."""
-        found = []
-        for scores, actual, *_ in self.positions():
-            ranks = self.backend.compiled("ranks", scores, actual)
-            if ranks is None:
-                own, classes = scores.gather(1, actual[:, None]), torch.arange(scores.shape[1], device=scores.device)
-                ranks = ((scores > own) | (scores == own) & (classes < actual[:, None])).sum(1)
-            found.append(ranks)
+        """`ranks_of` each position."""
+        found = [ranks_of(part.preds, part.target, self.backend) for part in self.positions()]
         return found[0] if len(found) == 1 else torch.cat(found)
 
     @cached_property
@@ -114,6 +108,14 @@ class Step:
             table.scatter_add_(0, slots, amounts.expand(slots.shape))
         else:
             scatter.add(table, slots, amounts)
+
+
+def ranks_of(scores: Tensor, actual: Tensor, backend: Backend) -> Tensor:
+    """How many classes come before the actual one. Ties go to the lower index, as in argmax."""
+    if (ranks := backend.compiled("ranks", scores, actual)) is not None:
+        return ranks
+    own, classes = scores.gather(1, actual[:, None]), torch.arange(scores.shape[1], device=scores.device)
+    return ((scores > own) | (scores == own) & (classes < actual[:, None])).sum(1)
 
 
 def _by_position(values: Tensor) -> Tensor:

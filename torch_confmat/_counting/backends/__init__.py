@@ -29,7 +29,7 @@ class Backend(NamedTuple):
     shortcut: Any
 
     def compiled(self, loop: str, *arguments: Any) -> Any:
-        """Runs a loop that only Numba has. None means that plain torch must do the work."""
+        """Runs a loop that a shortcut may have. None means that plain torch must do the work."""
         found = getattr(self.shortcut, loop, None)
         return None if found is None else found(*arguments)
 

@@ -1,5 +1,6 @@
 """Counts a batch on the host, apart from any state, so that it can still be refused."""
 
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -23,9 +24,13 @@ class Increment(NamedTuple):
     faults: Sequence[int] = ()
 
     @classmethod
-    def listing(cls, slots: torch.Tensor, weight: torch.Tensor | None) -> "Increment":
+    def listing(cls, slots: torch.Tensor, weight: torch.Tensor | None, size: int = sys.maxsize) -> "Increment":
+        """Given the table's `size`, it may be a whole table."""
         values = None if weight is None else reference.amounts(slots, weight).cpu().numpy()
         found = slots.cpu().numpy()
+        if values is None and size < len(found):
+            table = np.bincount(found, minlength=size)
+            return cls(None, table, table[1:FIRST_CELL].tolist())
         return cls(found, values, np.bincount(found[found < FIRST_CELL], minlength=FIRST_CELL)[1:].tolist())
 
     def sums(self) -> tuple[np.ndarray, np.ndarray]:

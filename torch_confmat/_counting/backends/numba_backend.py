@@ -6,10 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.backends import numba_kernels, numpy_backend
+from torch_confmat._counting.backends import numba_kernels, numba_tallies, numpy_backend
 from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules
+from torch_confmat._counting.spans import Tagging
 
-__all__ = ["PART_POSITIONS", "PART_SCORES", "accumulate", "accumulate_rows", "add_to_buckets", "locate", "ranks"]
+__all__ = [
+    "PART_POSITIONS",
+    "PART_SCORES",
+    "accumulate",
+    "accumulate_rows",
+    "add_to_buckets",
+    "entities",
+    "locate",
+    "ranks",
+]
 
 # The loops block for the cache themselves. Parts only bound the scratch memory and share the work among threads.
 PART_POSITIONS = 1 << 18
@@ -63,9 +73,17 @@ def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarr
 
 def ranks(scores: Tensor, actual: Tensor) -> Tensor:
     """For (positions, classes) scores, how many classes come before the actual one."""
-    found = np.empty(len(actual), np.int64)
-    numba_kernels.rank_rows(_flat(scores).reshape(scores.shape), _flat(actual), found)
+    found = np.empty(actual.shape, np.int64)
+    numba_tallies.rank_rows(np.ascontiguousarray(scores.numpy()), _flat(actual), found)
     return torch.from_numpy(found)
+
+
+def entities(tokens: Tensor, tagging: Tagging) -> tuple[Tensor, Tensor]:
+    """What `spans.read` does in plain torch."""
+    slots, errors = np.zeros((*tokens.shape, 2), np.int64), np.zeros((3, tokens.shape[0]), np.int64)
+    rules = tagging.transitions, tagging.type_of_each_tag, tagging.restarts
+    numba_tallies.read_entities(np.ascontiguousarray(tokens.numpy()), *rules, slots, errors)
+    return torch.from_numpy(slots.reshape(len(slots), -1)), torch.from_numpy(errors)
 
 
 def add_to_buckets(part: Batch, grid: tuple[Any, ...], table: Tensor) -> bool | None:
@@ -74,7 +92,7 @@ def add_to_buckets(part: Batch, grid: tuple[Any, ...], table: Tensor) -> bool | 
         return None
     mask = None if part.mask is None else _flat(part.mask)
     arrays = _flat(part.preds), _flat(part.target), mask
-    numba_kernels.count_buckets(*arrays, part.preds.shape[1], part.has_class_axis, *grid, table.numpy())
+    numba_tallies.count_buckets(*arrays, part.preds.shape[1], part.has_class_axis, *grid, table.numpy())
     return True
 
 

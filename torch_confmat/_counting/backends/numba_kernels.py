@@ -13,7 +13,6 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import intrinsic, overload
 from numpy import ndarray
 
@@ -22,13 +21,12 @@ from torch_confmat._counting.layout import FIRST_CELL
 PLANE_BLOCK = 2048
 ROW_BLOCK = 64
 CELL_BLOCK = 128
-BUCKET_BLOCK = 1024
 NARROW_ROW = 32
 FIELD_MAX = 0x7FF0  # what a 16-bit field can count before it must be emptied
 _NOT_WHOLE = np.iinfo(np.int64).min
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     try:
         return numba.njit(nogil=True, cache=True)(function)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
@@ -83,19 +81,19 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return numba.types.void(array, numba.types.intp), emit
 
 
-@_compiled
+@compiled
 def _key(bits: Any, infinity: Any, cast: Any) -> Any:
     """An integer that sorts as the float with these bits does. Both zeros give 0, and any NaN beats infinity."""
     magnitude = cast(bits & np.iinfo(cast).max)
     return cast(-magnitude) if (bits < 0) & (magnitude <= infinity) else magnitude
 
 
-@_compiled
+@compiled
 def _label(top: Any, index: Any, infinity: Any) -> Any:
     return np.int32(index) if (top > -infinity) & (top <= infinity) else np.int32(-1)
 
 
-@_compiled
+@compiled
 def argmax_rows(
     bits: ndarray, infinity: int, classes: int, outer: int, outer_step: int, inner_step: int, labels: ndarray
 ) -> None:
@@ -139,7 +137,7 @@ def argmax_rows(
             labels[a * inner + b] = _label(top, passed + first, limit)
 
 
-@_compiled
+@compiled
 def argmax_planes(
     bits: ndarray, infinity: int, classes: int, outer: int, outer_step: int, class_step: int, labels: ndarray
 ) -> None:
@@ -172,7 +170,7 @@ def argmax_planes(
                 best[i] = _label(tops[i], best[i], limit)
 
 
-@_compiled
+@compiled
 def locate_labels(
     labels: ndarray, target: ndarray, mask: ndarray | None, classes: int, ignoring: bool, ignore: int, slots: ndarray
 ) -> bool:
@@ -190,7 +188,7 @@ def locate_labels(
     return bad >= 0
 
 
-@_compiled
+@compiled
 def count_labels(
     labels: ndarray, target: ndarray, mask: ndarray | None, classes: int, ignoring: bool, ignore: int, table: ndarray
 ) -> bool:
@@ -244,7 +242,7 @@ def count_labels(
     return True
 
 
-@_compiled
+@compiled
 def count_rows(
     scores: int, infinity: ndarray, target: int, rows: int, classes: int, ignoring: bool, ignore: int, table: ndarray
 ) -> bool:
@@ -255,19 +253,7 @@ def count_rows(
     return count_labels(labels, numba.carray(_pointer(target), rows, np.int64), None, classes, ignoring, ignore, table)
 
 
-@_compiled
-def rank_rows(scores: ndarray, actual: ndarray, ranks: ndarray) -> None:
-    for i in range(len(actual)):
-        own, earlier, later = scores[i, actual[i]], scores[i, : actual[i]], scores[i, actual[i] :]
-        ahead = np.int32(0)
-        for c in range(len(earlier)):
-            ahead = np.int32(ahead + np.int32(earlier[c] >= own))
-        for c in range(len(later)):
-            ahead = np.int32(ahead + np.int32(later[c] > own))
-        ranks[i] = ahead
-
-
-@_compiled
+@compiled
 def _decide(score: Any, actual: Any, cut: Any, low: Any, high: Any, counted: bool) -> tuple[Any, Any]:
     """A one in the 16-bit field of this position's cell, and a word that is not zero if the position is invalid."""
     keep, bit = -np.int64(counted), _bit(actual)
@@ -276,13 +262,13 @@ def _decide(score: Any, actual: Any, cut: Any, low: Any, high: Any, counted: boo
     return (1 & keep) << ((tests | bit << 5) & 63), (bit >> 1 | tests & 64) & keep
 
 
-@_compiled
+@compiled
 def _unpack(fields: Any, label: int, cells: ndarray) -> None:
     for cell in range(4):
         cells[4 * label + cell] += (fields >> (16 * cell)) & 0xFFFF
 
 
-@_compiled
+@compiled
 def count_decisions(
     scores: ndarray,
     target: ndarray,
@@ -331,62 +317,3 @@ def count_decisions(
     for cell in range(len(cells)):
         table[FIRST_CELL + cell] += cells[cell]
     return True
-
-
-@_compiled
-def _bucket(score: Any, logits: bool, bits: int, grain: int, cap: int, edges: bool, middle: int) -> Any:
-    """`Grid.buckets` for one float32."""
-    size: Any
-    if logits:
-        scaled = np.float64(abs(score)) * 2.0**31
-        scaled = scaled if scaled < cap else np.float64(cap)  # NaN too
-        size, negative = np.int64(np.floor(scaled) + np.ceil(scaled)), score < 0
-    else:
-        near = np.float32(min(score, np.float32(1) - score))
-        size = ((0x3F00_0000 - np.int64(max(np.float32(near).view(np.int32), np.int32(0)))) << 9) + (near < 0)
-        negative = score < np.float32(0.5)
-    size = min(max(size, 0), cap + 1)
-    shift = max(grain, 63 - bits - leading_zeros(size | 1))
-    floor = size >> shift
-    code = 2 * (((shift - grain) << bits) + floor) + ((floor << shift) != size)
-    code = -code if negative else code
-    return middle + (code if edges else (code + 1) >> 1)
-
-
-@_compiled
-def count_buckets(
-    scores: ndarray,
-    target: ndarray,
-    mask: ndarray | None,
-    columns: int,
-    multiclass: bool,
-    logits: bool,
-    bits: int,
-    grain: int,
-    cap: int,
-    edges: bool,
-    middle: int,
-    buckets: int,
-    table: ndarray,
-) -> None:
-    """Finds a block's slots before it adds any, so that the first loop vectorises and the second's misses overlap."""
-    rows = max(1, BUCKET_BLOCK // columns)
-    slots = np.empty(rows * columns, np.uint32)
-    offsets = (1 + np.arange(rows * columns) % columns * 2 * buckets).astype(np.uint32)
-    for first in range(0, len(scores) // columns, rows):
-        x = scores[first * columns : (first + rows) * columns]
-        for i in range(len(x)):
-            slots[i] = offsets[i] + _bucket(x[i], logits, bits, grain, cap, edges, middle)
-        if multiclass:
-            for row in range(len(x) // columns):
-                slots[row * columns + target[first + row]] += buckets
-                if mask is not None and not mask[first + row]:
-                    slots[row * columns : (row + 1) * columns] = 0
-        else:
-            y = target[first * columns :]
-            for i in range(len(x)):
-                slots[i] += buckets * y[i]
-                if mask is not None:
-                    slots[i] *= mask[np.uint64(first * columns + i)]
-        for i in range(len(x)):
-            table[slots[i]] += 1
