@@ -27,7 +27,7 @@ gpu-check: $(if $(USE),,$(VENV)/.dev)
 
 test-floors:
 	$(PYTHON) -m venv $(VENV)-floors
-	$(VENV)-floors/bin/pip install -r .ci/floors.txt pytest pytest-xdist hypothesis tensorboard tqdm wcwidth
+	$(VENV)-floors/bin/pip install -r .ci/floors.txt pytest pytest-xdist hypothesis tensorboard tqdm
 	$(VENV)-floors/bin/python -m pytest -n 2 --dist loadfile
 
 check-install: $(VENV)/.dev

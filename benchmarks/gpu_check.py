@@ -13,7 +13,9 @@ if __name__ == "__main__":
         "tests/test_cuda.py",
         "tests/counting",
         "tests/metrics/test_lifecycle.py",
+        "tests/metrics/test_entities.py",
         "tests/statistics/test_scores.py",
+        "tests/tallies",
     ]
     tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "cuda", *files], check=False)
     benchmark = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], check=False)

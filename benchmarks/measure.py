@@ -25,7 +25,7 @@ def race(
     """Median seconds a call. The contenders take turns, so a noisy moment falls on all of them."""
     times = {}
     for name, call in calls.items():
-        call()
+        clock(call, 2)  # the first batch takes another way than the rest, and each may have to compile
         times[name] = max(1, int(0.02 / clock(call)))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):

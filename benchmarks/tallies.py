@@ -24,7 +24,7 @@ Call = Callable[[], Any]
 
 
 class Work(NamedTuple):
-    """Each call gives the score. A `rough` peer bins the scores, so its own is not compared, and does one of so many batches."""
+    """Each call gives the score. A `rough` peer bins the scores, so it is not compared; it does one of n batches."""
 
     title: str
     ours: Callable[[str], Call]

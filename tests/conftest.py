@@ -15,6 +15,8 @@ os.environ |= {
     "WANDB_ERROR_REPORTING": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
+    torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):

@@ -106,7 +106,7 @@ def test_columns_stay_with_their_rows(ranks, mode):
         result = out[mode, "columns"]
         for site, each in result.by("site").items():
             assert each.counts.tolist() == expected(
-                TARGET[:25][SITE == site], PRED[:25][SITE == site], 4, WEIGHT[SITE == site]
+                TARGET[:25][site == SITE], PRED[:25][site == SITE], 4, WEIGHT[site == SITE]
             )
         assert {each.id for each in result.mistakes()} == {
             f"{row}.txt" for row in np.flatnonzero(PRED[:25] != TARGET[:25])

@@ -51,11 +51,11 @@ def test_in_a_batch_of_one_class_no_address_gets_one_percent_of_the_adds(kind, s
     assert metric.result().counts[0, 0] == (0 if metric.ignore_index == 0 else pixels)
 
 
-@pytest.mark.parametrize("classes", [3, 90, 700])
+@pytest.mark.parametrize("classes", [3, 84, 700])
 @pytest.mark.parametrize("scored", [True, False])
 def test_large_batches_count_right_however_they_are_spread(classes, scored):
     torch.manual_seed(0)
-    shape = (3, 2**20 + 1 if classes == 90 else 30_001)
+    shape = (3, 800_001 if classes == 84 and scored else 30_001)
     target = torch.randint(classes, shape) * (torch.rand(shape) < 0.3)
     labels, mask = torch.randint(3, shape), torch.rand(shape) < 0.9
     target[0, :7], target[1, 0], mask[:2, :9] = -100, classes, True

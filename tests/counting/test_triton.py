@@ -10,24 +10,33 @@ pytest.importorskip("triton", minversion="3.6")
 COMPILED = {"TRITON_INTERPRET": None}
 
 
-@pytest.fixture(scope="module", params=[80, 90])
-def report(request, tmp_path_factory):
-    env = COMPILED | {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton"))}
-    return request.param, json.loads(run("-m", "tests.counting.triton_aot", request.param, env=env).splitlines()[-1])
+@pytest.fixture(scope="module")
+def report():
+    return json.loads(run("-m", "tests.counting.triton_aot", env=COMPILED).splitlines()[-1])
 
 
-def test_every_variant_compiles_ahead_of_time(report):
-    architecture, found = report
-    assert len(found["kernels"]) >= 20
-    for name, kernel in found["kernels"].items():
-        assert kernel["target"].startswith(f"sm_{architecture}"), name
-        assert kernel["cubin_bytes"] > 0, name
-        assert not kernel["uses_float64"], name
+def test_every_way_of_reading_compiles_ahead_of_time(report):
+    assert report["older"]["target"] == "sm_80"
+    for name, kernel in report["kernels"].items():
+        assert (kernel["target"][:5], kernel["uses_float64"], kernel["stack"]) == ("sm_90", False, 0), name
 
 
-def test_a_new_batch_size_or_length_or_alignment_reuses_the_kernel(report):
-    assert report[1]["variants_over_sizes"] == {"rows": 1, "tokens": 1, "planes": 1, "labels": 1}
-    assert report[1]["variants_over_dtypes"] == 2
+@pytest.mark.parametrize("name", ["planes", "planes in bfloat16", "labels", "binary"])
+def test_the_kernels_for_pixels_are_lean(report, name):
+    kernel = report["kernels"][name]
+    assert (kernel["divisions"], max(kernel["load_bits"])) == (0, 128)
+    assert kernel["load_bits"] == [128] or name == "binary"  # which also reads its threshold
+    assert kernel["registers"] <= 96
+
+
+def test_narrow_rows_get_a_lane_for_each_position(report):
+    kernel = report["kernels"]["channels last"]
+    assert (kernel["divisions"], kernel["shuffles"]) == (0, 0)
+    assert report["kernels"]["wide rows, masked"]["shuffles"] > 0
+
+
+def test_new_batch_sizes_and_lengths_reuse_a_few_kernels(report):
+    assert max(report["variants_over_sizes"].values()) <= 2  # one for lengths that divide by 16, and one for the rest
 
 
 def test_triton_on_the_cpu_is_refused_outside_the_interpreter():

@@ -16,7 +16,7 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs_and_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for package in ("lightning", "transformers"):
+    for package in ("lightning", "transformers", "accelerate"):
         if package in "".join(code for code, _ in blocks(page)):
             pytest.importorskip(package)
     names = {"__name__": "__main__"}

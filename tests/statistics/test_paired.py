@@ -40,7 +40,7 @@ def test_binary_auroc_gets_delongs_test():
 def test_any_other_score_is_resampled_with_a_seed():
     def macro_f1(pred):
         hits = [
-            2 * ((pred == c) & (TARGET == c)).sum(-1) / ((pred == c).sum(-1) + (TARGET == c).sum()) for c in range(3)
+            2 * ((pred == c) & (c == TARGET)).sum(-1) / ((pred == c).sum(-1) + (c == TARGET).sum()) for c in range(3)
         ]
         return np.mean(hits, 0)
 

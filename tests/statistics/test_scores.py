@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from tests.support import OF_COUNTS, DATA_FILES, PETS, published, shared, shared_result
+from tests.support import DATA_FILES, OF_COUNTS, PETS, published, shared, shared_result
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, MultilabelConfusionMetrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:::sklearn")

@@ -19,7 +19,7 @@ def test_groups_span_batches_under_several_groupings(make, keys):
     metric = make(3, group_by=["site", "half"], scores=["f1_mean_site", "accuracy_worst_site", "fpr_worst_half"])
     for rows in (slice(100), slice(100, None)):
         result = make.count(metric, PRED[rows], TARGET[rows], groups={"site": keys[rows], "half": SITE[rows] < 3})
-    pairs = [(TARGET[SITE == key], PRED[SITE == key]) for key in range(6)]
+    pairs = [(TARGET[key == SITE], PRED[key == SITE]) for key in range(6)]
     assert [each.counts.tolist() for each in result.by("site").values()] == [expected(*pair, 3) for pair in pairs]
     scores = metric.compute()
     assert scores["f1_mean_site"].item() == pytest.approx(

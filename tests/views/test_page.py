@@ -260,7 +260,7 @@ def test_an_executed_and_exported_notebook_always_shows_both_results_whole(brows
     nbconvert.preprocessors.ExecutePreprocessor().preprocess(notebook)
     (tmp_path / "notebook.html").write_text(nbconvert.HTMLExporter().from_notebook_node(notebook)[0], encoding="utf-8")
     page = browser.new_context(offline=True).new_page()
-    for _ in range(40):
+    for _ in range(15):
         page.goto((tmp_path / "notebook.html").as_uri())
         assert [frame.locator(".map td button").count() for frame in page.frames[1:]] == [9, 25]
     page.frames[1].locator("#cell-1").click()

@@ -63,7 +63,7 @@ class Rules:
 
     @cached_property
     def takes_plain_rows(self) -> bool:
-        unusual = self.weighted or self.layout.sparse or self.multiclass_probabilities
+        unusual = self.weighted or self.multiclass_probabilities
         return self.multiclass and not unusual and self.class_dim in (None, 1, -1)
 
     @cached_property

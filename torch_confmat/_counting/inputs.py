@@ -35,8 +35,11 @@ def are_plain_rows(preds: Any, target: Any, classes: int) -> bool:
 
 
 def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any, weight: Any) -> Batch:
-    preds = on_device("preds", by_index("preds", preds, rules.places), device)
-    target = on_device("target", by_index("target", target, rules.places), device)
+    plain = mask is weight is None and device.type == "cpu" and rules.takes_plain_rows
+    if plain and are_plain_rows(preds, target, rules.layout.size):
+        return Batch(preds.detach() if preds.requires_grad else preds, target, None, None)
+    preds = on_device("preds", preds if type(preds) is Tensor else by_index("preds", preds, rules.places), device)
+    target = on_device("target", target if type(target) is Tensor else by_index("target", target, rules.places), device)
     if (weight is not None) != rules.weighted:
         raise ValueError(
             "This metric has weighted=True, so every batch needs `weight`. Pass ones for an unweighted batch."

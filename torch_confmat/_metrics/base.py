@@ -126,7 +126,10 @@ class BaseConfusionMetrics(Lifecycle):
             warn_if_loose(record, name)
             if settings.one_tensor:
                 return _on_device(found, self._state.device)
-            scores |= {key: found} if found.ndim == 0 else by_class(key, found, record)
+            if found.ndim:
+                scores |= by_class(key, found, record)
+            else:
+                scores[key] = found
         return as_tensors(scores, self._state.device)
 
     def extra_repr(self) -> str:

@@ -79,13 +79,16 @@ class State:
         if self.rules.multiclass_probabilities and batch.has_class_axis:
             backend = backend.for_probabilities(batch.preds)
         added = None
-        if read or self.tallies or not self._add_in_place(backend, batch):
+        if self.on_host and not self.tallies:
+            if read or not self._add_in_place(backend, batch):
+                added = self._add_counts(backend, batch, object_to, read)
+        else:
             step = Step(batch, self.settings.counted_rules, backend, self.on_host, *self._keys(batch, ids, groups))
             added = self._add_step(step, object_to, read)
         if not self.opening:
             self._note_opening(batch)
         if not (self.grouped or self.settings.tagging):
-            self.grouped = batch.target.numel() > len(batch.target) * self.rules.layout.matrices
+            self.grouped = batch.target.numel() > batch.target.shape[0] * self.rules.layout.matrices
         return added
 
     def _add_in_place(self, backend: backends.Backend, batch: Batch) -> bool:
@@ -94,6 +97,14 @@ class State:
         if shortcut is None or table is None or self.rules.weighted or not host.is_one_part(shortcut, batch):
             return False
         return shortcut.accumulate(batch, self.rules, table)
+
+    def _add_counts(self, backend: backends.Backend, batch: Batch, object_to: Objection, read: bool) -> Snapshot | None:
+        """`_add_step` for the host and no tally, without the cost of a `Step`."""
+        increment = host.count(backend, batch, self.rules, False)
+        if any(increment.faults):
+            object_to(lambda: faults.explain(batch, self.rules, increment.faults))
+        self.store.add(increment)
+        return Snapshot(*_without_skipped(*increment.sums()), False, {}) if read else None
 
     def _keys(self, batch: Batch, ids: Any, groups: Any) -> tuple[Any, dict[str, Any]]:
         rows, wanted = len(batch.target), [name for name in self.settings.group_by if name != SAMPLE]
@@ -177,8 +188,8 @@ class State:
             each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in (batch.preds, batch.target)
         ]
         self.looks_one_hot = None if self.settings.tagging else inputs.looks_one_hot(batch, self.rules)
-        willing = self.rules.takes_plain_rows and all(tally.takes_plain_rows for tally in self.tallies.values())
-        self._takes_plain_rows = willing and self.backend.shortcut is not None
+        able = self.rules.takes_plain_rows and self.store.array is not None and self.backend.shortcut is not None
+        self._takes_plain_rows = able and all(tally.takes_plain_rows for tally in self.tallies.values())
 
     # To and from the host
 

@@ -1,7 +1,7 @@
 """The plain data that scores and views are computed from: occupied cells, and their sums by class."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,6 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from torch_confmat._counting.layout import Layout, coalesce
-
-Terms = Callable[[], tuple[np.ndarray, np.ndarray]]  # for each occupied cell: a class, and what it adds to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,24 +42,23 @@ class Counts:
 
     @cached_property
     def sums(self) -> "Sums":
+        columns = self.predicted if self.layout.matrices == 1 else self._rows - self.actual + self.predicted
+        hits = self.values * self.right
+        misses, by_class = self.values - hits, self._by_class
         return Sums(
-            self._by_class("tp", lambda: (self._rows, self.values * self.right)),
-            self._by_class("fp", lambda: (self._rows - self.actual + self.predicted, self.values * ~self.right)),
-            self._by_class("fn", lambda: (self._rows, self.values * ~self.right)),
+            by_class(self._rows, hits, "tp"), by_class(columns, misses, "fp"), by_class(self._rows, misses, "fn")
         )
 
     def total_of(self, per_cell: np.ndarray) -> np.ndarray:
         """For each matrix, the sum of its counts, each multiplied by its cell's entry in `per_cell`."""
-        return self._by_class(per_cell.tobytes(), lambda: (self._rows, self.values * per_cell)).sum(-1)
+        return self._by_class(self._rows, self.values * per_cell, per_cell.tobytes()).sum(-1)
 
-    def _by_class(self, key: Any, terms: Terms) -> np.ndarray:
-        sums = self._sum(key, terms)
-        return sums.reshape(*sums.shape[:-1], self.layout.size, 2) if self.layout.kind == "multilabel" else sums
+    def _by_class(self, classes: np.ndarray, values: np.ndarray, what: Hashable) -> np.ndarray:
+        layout = self.layout
+        sums = self._add_up(classes, values, layout.matrices * layout.side, what)
+        return sums.reshape(*sums.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
 
-    def _sum(self, key: Any, terms: Terms) -> np.ndarray:
-        return self._add_up(*terms(), self.layout.matrices * self.layout.side)
-
-    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
+    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int, what: Hashable) -> np.ndarray:
         if values.ndim == 1:
             return np.bincount(classes, values, length).astype(np.float64, copy=False)
         if len(classes) * length <= 4096:
@@ -76,8 +73,8 @@ class Stacked(Counts):
     owner: np.ndarray
     height: int
 
-    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
-        return super()._add_up(self.owner * length + classes, values, self.height * length).reshape(-1, length)
+    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int, what: Hashable) -> np.ndarray:
+        return super()._add_up(self.owner * length + classes, values, self.height * length, what).reshape(-1, length)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,16 +91,15 @@ class Resampled(Counts):
         twin.__dict__["times"] = times
         return twin
 
-    def _sum(self, key: Any, terms: Terms) -> np.ndarray:
-        length, units = self.layout.matrices * self.layout.side, len(self.times)
-        if key not in self._shares:
-            classes, values = terms()
+    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int, what: Hashable) -> np.ndarray:
+        units = len(self.times)
+        if what not in self._shares:
             index, amounts = coalesce(classes * units + self.owner, values.astype(np.float64))
             # Float32 is several times quicker, and exact for whole numbers whose sums stay far below 2^24.
             amounts = amounts.astype(np.float32 if values.dtype.kind == "i" and amounts.sum() < 2**21 else np.float64)
             starts = index.searchsorted(np.arange(length) * units)
-            self._shares[key] = [*map(torch.from_numpy, (index % units, starts, amounts))]
-        owners, starts, amounts = self._shares[key]
+            self._shares[what] = [*map(torch.from_numpy, (index % units, starts, amounts))]
+        owners, starts, amounts = self._shares[what]
         # A sparse matrix times a dense one.
         times = torch.from_numpy(self.times).to(amounts.dtype)
         sums = embedding_bag(owners, times, starts, mode="sum", per_sample_weights=amounts)

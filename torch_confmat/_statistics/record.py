@@ -57,7 +57,7 @@ class Record:
         """A record like this one, of other counts."""
         slots, sums, grouped, parts = snapshot
         first = slots.searchsorted(FIRST_CELL)
-        invalid = {FAULT_NAMES[slot - 1]: int(n) for slot, n in zip(slots[:first], sums[:first], strict=True) if slot}
+        invalid = {FAULT_NAMES[slots[at] - 1]: int(sums[at]) for at in range(first) if slots[at]}
         counts = Counts(self.layout, slots[first:] - FIRST_CELL, sums[first:])
         return Record(
             counts, self.names, self.policy, invalid, grouped, parts, self.threshold, self.asked, self.remarks

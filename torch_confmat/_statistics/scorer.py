@@ -46,12 +46,17 @@ class Policy:
 def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = math.nan) -> np.ndarray:
     if bottom.ndim == 0:
         return top / bottom if bottom else np.full_like(top, otherwise, np.float64)
-    out = np.empty(top.shape)
-    out.fill(otherwise)
-    return np.divide(top, bottom, out=out, where=bottom != 0)
+    if bottom.size <= 100 and np.count_nonzero(bottom) == bottom.size:
+        return top / bottom
+    empty = bottom == 0
+    if otherwise == 0:  # a masked division is several times slower
+        return top / np.where(empty, math.inf, bottom)
+    return np.divide(top, bottom, out=np.full(top.shape, float(otherwise)), where=~empty)
 
 
 def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if weights.ndim == 1 == values.ndim and weights.dtype.kind == "b" and (count := np.count_nonzero(weights)):
+        return np.add.reduce(values * weights) / count  # the usual case, whose cost `forward` would notice
     return divide(np.add.reduce(values * weights, -1), np.add.reduce(weights, -1, np.float64))
 
 

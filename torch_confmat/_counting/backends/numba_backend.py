@@ -1,5 +1,6 @@
 """The `numba` back end: lays a part of a batch out as flat arrays for the compiled loops."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,6 @@ _BITS: dict[torch.dtype, tuple[np.dtype, int]] = {
     torch.float32: (np.dtype(np.int32), 0x7F80_0000),
     torch.float64: (np.dtype(np.int64), 0x7FF0_0000_0000_0000),
 }
-_LOGITS = (-np.inf, np.inf)
 _INFINITIES = {dtype: np.array([infinity], view) for dtype, (view, infinity) in _BITS.items()}
 _RETYPED = frozenset({torch.bool, torch.float16, torch.bfloat16})
 
@@ -53,10 +53,10 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
     scores, target = _flat(batch.preds), _flat(batch.target)
     if scores.dtype.kind == "f":
         cuts = rules.cuts64 if scores.dtype == np.float64 else rules.cuts32
-        bounds = np.array(_LOGITS if rules.from_logits else (LOWEST_PROBABILITY, HIGHEST_PROBABILITY), scores.dtype)
+        bounds = _bounds(bool(rules.from_logits), scores.dtype)
     else:
         cuts, bounds = np.zeros(rules.layout.matrices, scores.dtype), np.array((0, 1), scores.dtype)
-    inner = len(target) if len(cuts) == 1 else len(target) // (len(cuts) * len(batch.target))
+    inner = len(target) if len(cuts) == 1 else len(target) // (len(cuts) * batch.target.shape[0])
     mask = None if batch.mask is None else _flat(batch.mask)
     return numba_kernels.count_decisions(
         scores, target, mask, cuts, bounds, inner, ignore is not None, ignore or 0, table
@@ -96,6 +96,11 @@ def add_to_buckets(part: Batch, grid: tuple[Any, ...], table: Tensor) -> bool | 
     return True
 
 
+@functools.cache
+def _bounds(from_logits: bool, dtype: np.dtype) -> np.ndarray:
+    return np.array((-np.inf, np.inf) if from_logits else (LOWEST_PROBABILITY, HIGHEST_PROBABILITY), dtype)
+
+
 def _flat(tensor: Tensor) -> np.ndarray:
     if tensor.dtype in _RETYPED:
         tensor = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor.float()
@@ -116,8 +121,7 @@ def _bits(scores: Tensor) -> tuple[np.ndarray, int]:
 
 def _argmax(scores: Tensor, classes: int, positions: int) -> np.ndarray:
     bits, infinity = _bits(scores)
-    labels = np.empty(positions, np.int32)
-    rows = len(bits)
+    labels, rows = np.empty(positions, np.int32), len(bits)
     if rows == positions and bits.flags.c_contiguous:
         numba_kernels.argmax_rows(bits.ravel(), infinity, classes, 1, 0, classes, labels)
         return labels
