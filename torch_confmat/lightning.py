@@ -289,7 +289,7 @@ class ConfusionMatrixCallback(_Callback):
         return taken
 
     def _judge(self, trainer: Any) -> Judge:
-        """For the report's best epoch: `best`, or else the score that picks the checkpoint, or else the first."""
+        """For the report's best epoch: `best`, or else the score that picks the checkpoint, or else the default."""
         monitor = getattr(trainer.checkpoint_callback, "monitor", None)
         monitored = (key for key in asked_scores(self._template) if self._keys("val", key) == monitor)
         return self._logbook.best or judge_by(self._template, next(monitored, None))

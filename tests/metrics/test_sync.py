@@ -65,7 +65,7 @@ def main(folder):
     out["on step"] = ConfusionMetrics(4, dist_sync_on_step=True)([0], [rank])["accuracy"]
 
     for task in TASKS:
-        out[task] = counted(task, [slice(45), slice(45, None), slice(0)][rank]).result()
+        out["tallies", task] = counted(task, [slice(45), slice(45, None), slice(0)][rank]).result()
     entities = EntityConfusionMetrics(["O", "B-A", "I-A"])
     entities.update([[1, 2, 0]], [[1, rank, 0]])
     out["entities"] = entities.result().to_dict()
@@ -165,7 +165,7 @@ def test_every_kind_of_state_syncs(ranks):
 
 def test_every_tally_syncs(ranks):
     for out in ranks:
-        assert [out[task] for task in TASKS] == [counted(task).result() for task in TASKS]
+        assert [out["tallies", task] for task in TASKS] == [counted(task).result() for task in TASKS]
         assert (out["entities"]["matrix"], out["entities"]["errors"]["wrong boundary"]) == ([[1, 3], [2, 0]], 3)
 
 

@@ -69,6 +69,8 @@ def test_the_adapters_touch_no_private_attribute_of_a_metric_or_a_result():
             node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Attribute)
         ]
         touched = {
-            ast.unparse(node) for node in nodes if re.match("_[^_]", node.attr) and ast.unparse(node.value) != "self"
+            ast.unparse(node)
+            for node in nodes
+            if re.match("_(?!_|replace)", node.attr) and ast.unparse(node.value) != "self"
         }
         assert touched <= {"loader._dataloader"} or path.stem == "lightning_internals", path

@@ -203,6 +203,13 @@ def test_multilabel_speaks_of_false_positives_and_sorts_by_errors(visit):
     assert not re.search("keep_mistakes|average=|Rows are actual|→", page.locator("main").inner_text())
 
 
+def test_the_headline_of_pixels_resamples_their_groups(visit):
+    right = np.random.default_rng(0).random((30, 500)) < np.linspace(0.2, 1, 30)[:, None]
+    page = visit(evaluate(preds=right, target=np.ones_like(right), task="binary", group_by="sample"))
+    low, high = map(float, re.findall(r"(\S+) to (\S+)", page.locator("#headline .card").first.text_content())[0])
+    assert high - low == pytest.approx(2 * 2.045 * right.mean(1).std(ddof=1) / 30**0.5, rel=0.1)  # Student's t
+
+
 def test_groups_and_entity_errors(visit):
     metric = EntityConfusionMetrics(["O", "B-A"], group_by="site")
     metric.update([[1, 0], [1, 1], [1, 1]], [[1, 1], [1, 1], [0, 0]], groups=["half", "all", "none"])

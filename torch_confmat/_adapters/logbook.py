@@ -20,8 +20,9 @@ def asked_scores(metric: BaseConfusionMetrics) -> dict[str, str]:
 
 
 def judge_by(metric: BaseConfusionMetrics, score: str | None = None) -> Judge:
-    """`score` is one of the metric's, by its key or its name. The default is the first."""
+    """`score` is one of the metric's, by its key or its name. The default is F1, or else the first."""
     asked = asked_scores(metric)
+    score = "f1" if score is None and "f1" in asked else score
     fitting = [score] if score in asked else [key for key, name in asked.items() if score in (None, name)]
     if not fitting:
         raise ValueError(f"best={score!r} is not among the metric's scores: {', '.join(asked)}. Add it to scores=.")

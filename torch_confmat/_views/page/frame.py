@@ -8,8 +8,9 @@ import numpy as np
 
 from torch_confmat._statistics.grouped import Grouped, asked_values, telling_score
 from torch_confmat._statistics.intervals import intervals, needs_rows
+from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.ordering import most_confused
-from torch_confmat._statistics.record import Record, largest
+from torch_confmat._statistics.record import GROUPED_NOTE, Record, largest
 from torch_confmat._views import groups, plain, text
 from torch_confmat._views.page import curves
 from torch_confmat._views.page.numbers import amounts, figure, figures
@@ -51,16 +52,34 @@ def frame(
     return found | {"notes": notes}
 
 
-def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, notes: list[str]) -> list[dict[str, Any]]:
-    asked, most = asked_values(record), _RESAMPLED_IN_A_HURRY if hurry else _RESAMPLED
-    names = [name for name, _ in asked.values()]
-    direct = [name for name in names if not (name.grouping or needs_rows(record, name))]
+def _bounds(record: Record, names: list[Name], most: int, notes: list[str]) -> dict[Name, Any]:
+    """Where positions are not independent or the counts are weighted, groups are resampled if there are any."""
+    cluster = None
+    if record.groupings and (record.grouped or (record.weighted and record.samples is None)):
+        sizes = {name: len(Grouped(record, name).keys) for name in record.groupings}
+        fitting = [name for name, size in sizes.items() if 10 <= size <= most]
+        cluster = min(fitting, key=sizes.__getitem__, default=None)
+    if cluster is not None:
+        notes[:] = [
+            *(note for note in notes if note != GROUPED_NOTE),
+            f"Intervals resample whole groups, by {cluster}.",
+        ]
+    direct = [name for name in names if not (cluster or name.grouping or needs_rows(record, name))]
     slow = max(len(record.counts.index), record.layout.size) > most
-    bounds = dict(zip(direct, intervals(record, direct, 0.95, 0, quick=slow), strict=True))
+    found: dict[Name, Any] = dict(zip(direct, intervals(record, direct, 0.95, 0, quick=slow), strict=True))
     for name in set(names) - set(direct):
-        units = record.samples if name.grouping is None else Grouped(record, name.grouping).keys
-        quick = units is None or len(units) * record.layout.matrices > (most // 25 if name.row.needs else most)
-        bounds[name] = groups.bounds(record, name, quick)  # type: ignore[assignment]
+        grouping = name.grouping or cluster
+        units = record.samples if grouping is None else Grouped(record, grouping).keys
+        size = 0 if units is None else len(units) * (25 if name.row.needs else max(1, record.layout.matrices // 10))
+        found[name] = groups.bounds(record, name, slow or size > most, grouping)
+    return found
+
+
+def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, notes: list[str]) -> list[dict[str, Any]]:
+    asked = asked_values(record)
+    bounds = _bounds(
+        record, [name for name, _ in asked.values()], _RESAMPLED_IN_A_HURRY if hurry else _RESAMPLED, notes
+    )
     cards = {}
     for key, (name, value) in asked.items():
         ends = [figure(float(end)) for end in bounds[name] or (math.nan,) * 2]
@@ -79,11 +98,11 @@ def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, not
     return [cards.get(key, {"key": key}) | {"value": value and figure(value)} for key, value in logged.items()]
 
 
-def _why_no_interval(record: Record, name: Any) -> str:
+def _why_no_interval(record: Record, name: Name) -> str:
     if name.across == "worst":
         return "the worst group is picked by its own luck"
     if name.grouping or record.samples is not None or not needs_rows(record, name):
-        return "there is too much to resample for this page, or too little"
+        return "the page resamples only data of a moderate size"
     return "that takes each sample, and only " + ("weighted sums" if record.weighted else "the counts") + " were kept"
 
 
@@ -148,7 +167,7 @@ def _mistakes(record: Record, place: np.ndarray, gallery: Gallery | None, notes:
         "mistakes": {
             "ids": [*map(str, ids[listed].tolist())],  # as text, because JavaScript would round an integer past 2^53
             "cells": cells[listed].tolist(),
-            "margins": ["" if math.isnan(margin) else f"{margin:.4g}" for margin in margins[listed].tolist()],
+            "margins": ["" if math.isnan(margin) else f"{margin:#.4g}" for margin in margins[listed].tolist()],
         },
         "pictures": {} if gallery is None else gallery.of(ids[spread].tolist()),
     }

@@ -87,6 +87,8 @@ sections.matrix = (result) => {
       centre != null && quiet("Around ", named(result.names[centre]))),
     h("div", { class: "wide" }, matrixTable(result, shown, readout)),
     readout,
+    result.mistakes && result.selectedCell != null && result.wrong(result.selectedCell) &&
+      h("button", { id: "to-mistakes", type: "button", class: "link", onclick: () => document.getElementById("mistakes").scrollIntoView() }, "See its mistakes ↓"),
     quiet(result.multilabel ? "Each row is one label's yes-or-no decisions. " : "Rows are actual and columns predicted. ",
       "Blue is right and orange is wrong; a stronger colour is a larger share. Arrow keys move, Enter selects, Escape clears."),
   ];
