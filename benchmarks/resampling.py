@@ -74,6 +74,7 @@ TESTS = [
 def rejections(test: tuple[str, int | None, float], trials: int) -> list[str]:
     torch.set_num_threads(1)
     (score, classes, gain), random, row = test, np.random.default_rng(0), []
+    trials //= 4 if score == "average_precision" else 1  # each of its resamples is scored by itself
     for each, count in ((0, trials), (gain, trials // 4)):
         pairs = (
             two_models(random, classes, each) if classes else patients(random, 40, (each, 0)) for _ in range(count)
@@ -82,7 +83,13 @@ def rejections(test: tuple[str, int | None, float], trials: int) -> list[str]:
         tests = [new.paired_test(old, score, cluster=cluster, seed=seed) for seed, (new, old) in enumerate(pairs)]
         row.append(f"{100 * np.mean([test.p_value <= 0.05 for test in tests]):.1f}")
     data = f"500 rows of {classes} classes" if classes else "40 groups"
-    return [f"`{score}`, {data}", tests[0].method, *row, f"{np.mean([test.difference for test in tests]):.3f}"]
+    return [
+        f"`{score}`, {data}",
+        tests[0].method,
+        f"{trials:,}",
+        *row,
+        f"{np.mean([test.difference for test in tests]):.3f}",
+    ]
 
 
 if __name__ == "__main__":
@@ -93,5 +100,5 @@ if __name__ == "__main__":
         head = ["Groups", "Mean Dice", "Pooled Dice", "Pooled accuracy"]
         table("Coverage over groups, in percent", head, pool.map(coverage, (10, 40, 200), [trials] * 3))
         table("Coverage of AUROC", ["Positives", "Percent"], pool.map(auroc_coverage, (10, 50, 250), [trials] * 3))
-        head = ["Test", "Method", "Rejects equal models", "Rejects unequal ones", "Which differ by"]
+        head = ["Test", "Method", "Trials", "Rejects equal models", "Rejects unequal ones", "Which differ by"]
         table("Paired tests at p <= 0.05, in percent", head, pool.map(rejections, TESTS, [trials] * len(TESTS)))

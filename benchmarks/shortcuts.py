@@ -1,46 +1,50 @@
 """What two pieces of unusual code gain: the prefetch in the Numba loops, and the private torch calls in `eager`."""
 
-import tempfile
+import importlib
+import inspect
+from typing import Any
 
+import numba
+import numpy as np
 import torch
 
-from benchmarks.contenders import Case
-from benchmarks.measure import duration, in_fresh_process, race, table
+from benchmarks.measure import duration, race, seconds, table
 from benchmarks.update import CASES
 from torch_confmat import ConfusionMetrics
+from torch_confmat._counting.backends import numba_kernels
 
 
-def update_time(index: int, prefetch: bool) -> float:
-    import numba
+def prefetch_rows() -> list[list[str]]:
+    without: dict[str, Any] = {"__name__": __name__}
+    exec(inspect.getsource(numba_kernels), without)
+    without["_prefetch"] = numba.njit(lambda array, index: None)  # before any loop is compiled
 
-    from torch_confmat._counting.backends import numba_kernels
-
-    if not prefetch:  # before any loop is compiled
-        numba_kernels._prefetch = numba.njit(lambda array, index: None)
-    torch.set_num_threads(1)
-    case = CASES[index]
-    metric, batches = ConfusionMetrics(case.classes, ignore_index=case.ignore), [case.batch() for _ in range(4)]
-    return race({"": lambda: [metric.update(*batch) for batch in batches]}, rounds=40)[""] / len(batches)
-
-
-def prefetch_row(index: int) -> list[str]:
-    times = []
-    for prefetch in (True, False):
-        with tempfile.TemporaryDirectory() as cache:
-            times.append(
-                in_fresh_process("benchmarks.shortcuts", "update_time", index, prefetch, env={"NUMBA_CACHE_DIR": cache})
-            )
-    return [f"prefetch, {CASES[index]}", *map(duration, times)]
+    bits, found = CASES[1].batch()[0].numpy().view(np.int32).ravel(), np.empty(256, np.int32)
+    labels, target = (each.numpy().ravel() for each in CASES[3].batch())
+    loops = {
+        "argmax_rows": (CASES[1], bits, 0x7F80_0000, 1000, 1, 0, 1000, found),
+        "count_labels": (CASES[3], labels, target, None, 19, True, 255, np.zeros(8 + 19 * 19, np.int64)),
+    }
+    rows = []
+    for name, (case, *given) in loops.items():
+        both = {"with": getattr(numba_kernels, name), "without": without[name]}
+        times = race({key: lambda loop=loop, given=given: loop(*given) for key, loop in both.items()}, rounds=60)
+        rows.append([f"prefetch in `{name}`, {case}", *map(duration, times.values())])
+    return rows
 
 
-def eager_row(case: Case) -> list[str]:
-    metric, batch = ConfusionMetrics(case.classes), case.batch()
-    ours = ConfusionMetrics.update
+def eager_rows() -> list[list[str]]:
+    """Against `torch.compiler.disable`, which also imports the compiler."""
+    importing = seconds(lambda: importlib.import_module("torch._dynamo"))
+    metric, batch, ours = ConfusionMetrics(10), CASES[0].batch(), ConfusionMetrics.update
     public = torch.compiler.disable(ours.__wrapped__)
-    times = race({"ours": lambda: ours(metric, *batch), "public": lambda: public(metric, *batch)})
-    return [f"`eager` against `torch.compiler.disable`, {case}", *map(duration, times.values())]
+    times = race({"with": lambda: ours(metric, *batch), "without": lambda: public(metric, *batch)}, rounds=60)
+    return [
+        [f"`eager`, an update of {CASES[0]}", *map(duration, times.values())],
+        ["`eager`, added to importing the package", "0", duration(importing)],
+    ]
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    table("One update", ["What", "With", "Without"], [eager_row(CASES[0]), prefetch_row(1), prefetch_row(3)])
+    table("Two shortcuts", ["What", "With", "Without"], eager_rows() + prefetch_rows())

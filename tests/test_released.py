@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from tests.support import ROOT
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, MultilabelConfusionMetrics
+from torch_confmat._result.history import History
 
 FOLDER = ROOT / "tests" / "fixtures" / "193c3c9"
 CASES = json.loads((FOLDER / "cases.json").read_text(encoding="utf-8"))
@@ -113,3 +115,15 @@ def test_a_runs_page_is_taken_in_with_all_that_it_holds(tmp_path):
     scores, target, ids = dataset(15).tensors
     assert [each.id for each in results[1].mistakes()] == ids[scores.argmax(1) != target].tolist()
     assert results[0].class_names == tuple("abcd")
+
+
+def test_a_reformatted_page_with_an_epoch_that_had_only_its_scores(tmp_path):
+    frames = json.loads(re.search(r'id="frames"[^>]*>(.*?)</script>', (FOLDER / "report.html").read_text("utf-8"))[1])
+    frames[2] = {key: frames[2][key] for key in ("series", "label", "step", "scores")}
+    page = f'<script\n type="application/json" id="frames"\n>\n{json.dumps(frames, indent=2)}\n</script>'
+    (tmp_path / "report.html").write_text(page)
+    with pytest.warns(UserWarning, match="is now in"):
+        History(tmp_path, "", lambda series: None).start({"released": 99})
+    saved = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("results/*"))]
+    assert [each["evaluation"]["scores"] for each in saved] == [frame["scores"] for frame in frames]
+    assert [sum(each["counts"]) for each in saved] == [9, 15, 0, 15, 9, 15, 13]

@@ -81,6 +81,23 @@ def test_decisions_count_as_in_scikit_learn(make, shape, dtype, target_dtype, la
     assert binary.counts.tolist() == expected(target[keep], values[keep] > 0.5, 2)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_later_batches_of_plain_rows_count_as_the_first_does(make, dtype):
+    scores = torch.randn(50, 7, generator=torch.manual_seed(0)).to(dtype).requires_grad_()
+    target, values = torch.arange(350).reshape(50, 7) % 3 % 2, scores.detach().double()
+    labels, classes = make(7, kind=MultilabelConfusionMetrics, from_logits=True), make(7, scores="top2_accuracy")
+    for times in (1, 2, 3):
+        counts = make.count(labels, scores, target).counts
+        assert counts.tolist() == (times * multilabel_confusion_matrix(target, values > 0)).tolist()
+        result = make.count(classes, scores, target.sum(1))
+        assert result.counts.tolist() == (times * np.array(expected(target.sum(1), values.argmax(1), 7))).tolist()
+        two = values.argsort(dim=1, descending=True, stable=True)[:, :2]
+        assert result.score("top2_accuracy") == (two == target.sum(1, keepdim=True)).sum().item() / 50
+    for metric, bad in ((labels, target + 1), (classes, target.sum(1) + 7)):
+        with pytest.raises(ValueError, match="target"):
+            make.count(metric, scores, bad)
+
+
 def test_multilabel_counts_have_scikit_learns_layout(make):
     logits, target = torch.randn(50, 7, generator=torch.manual_seed(0)), torch.randint(2, (50, 7))
     result = make.count(make(7, kind=MultilabelConfusionMetrics, from_logits=True), logits, target)

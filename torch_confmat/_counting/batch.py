@@ -64,7 +64,8 @@ class Rules:
     @cached_property
     def takes_plain_rows(self) -> bool:
         unusual = self.weighted or self.multiclass_probabilities
-        return self.multiclass and not unusual and self.class_dim in (None, 1, -1)
+        multilabel = self.layout.kind == "multilabel" and self.from_logits is not None and not self.soft_targets
+        return (self.multiclass or multilabel) and not unusual and self.class_dim in (None, 1, -1)
 
     @cached_property
     def slots(self) -> int:

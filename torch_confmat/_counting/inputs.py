@@ -15,7 +15,7 @@ _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=
 _MOST_PLAIN_SCORES = 1 << 19
 
 
-def are_plain_rows(preds: Any, target: Any, classes: int) -> bool:
+def are_plain_rows(preds: Any, target: Any, rules: Rules) -> bool:
     """The commonest batch, which needs no conversion. It is also the smallest, so the full checks would show."""
     return (
         type(preds) is type(target) is Tensor
@@ -26,9 +26,9 @@ def are_plain_rows(preds: Any, target: Any, classes: int) -> bool:
         and preds.layout is target.layout is torch.strided
         and not (preds.is_nested or target.is_nested or preds.is_neg())
         and len(shape := preds.shape) == 2
-        and shape[1] == classes
-        and target.shape == (shape[0],)
-        and 0 < shape[0] * classes <= _MOST_PLAIN_SCORES
+        and shape[1] == rules.layout.size
+        and target.shape == ((shape[0],) if rules.multiclass else shape)
+        and 0 < shape[0] * shape[1] <= _MOST_PLAIN_SCORES
         and preds.is_contiguous()
         and target.is_contiguous()
     )
@@ -36,7 +36,7 @@ def are_plain_rows(preds: Any, target: Any, classes: int) -> bool:
 
 def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any, weight: Any) -> Batch:
     plain = mask is weight is None and device.type == "cpu" and rules.takes_plain_rows
-    if plain and are_plain_rows(preds, target, rules.layout.size):
+    if plain and are_plain_rows(preds, target, rules):
         return Batch(preds.detach() if preds.requires_grad else preds, target, None, None)
     preds = on_device("preds", preds if type(preds) is Tensor else by_index("preds", preds, rules.places), device)
     target = on_device("target", target if type(target) is Tensor else by_index("target", target, rules.places), device)

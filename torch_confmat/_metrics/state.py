@@ -63,7 +63,7 @@ class State:
 
     def add_plain_rows(self, preds: Any, target: Any) -> bool:
         """Counts a small, valid batch of scores on the CPU with the fewest calls. For any other it does nothing."""
-        if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, self.rules.layout.size)):
+        if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, self.rules)):
             return False
         if not self.tallies:
             return self.backend.shortcut.accumulate_rows(preds, target, self.rules, self.store.array)

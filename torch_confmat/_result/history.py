@@ -81,7 +81,7 @@ class History:
         if (aside := self._folder.aside) is not None:
             self._folder.aside = None
             warnings.warn(
-                f"{self._folder.root} was in use. What this run does not go on from is now in {aside}.", stacklevel=2
+                f"{self._folder.root} was in use. What this run has no use for is now in {aside}.", stacklevel=2
             )
 
     def _open(self) -> None:

@@ -188,7 +188,7 @@ class CurvesTally(Tally):
         counted: Any = rows["actual"] >= 0
         if not self.rules.multiclass:
             rows["scores"][~counted], counted = 0, counted.any(1)
-        return replace(self._exact, **{name: column[counted] for name, column in rows.items()}, cache={})  # type: ignore[arg-type]
+        return replace(self._exact, **{name: column[counted] for name, column in rows.items()}, cache={})
 
     def _take_pile(self) -> None:
         self._exact = self._exact.merge(self._piled())

@@ -65,6 +65,8 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
 
 def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarray) -> bool:
     """`accumulate` for what `inputs.are_plain_rows` accepts. By address: making two arrays costs more than counting."""
+    if not rules.multiclass:
+        return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
     ignore, infinity, classes = rules.ignore_index, _INFINITIES[preds.dtype], rules.layout.size
     return numba_kernels.count_rows(
         preds.data_ptr(), infinity, target.data_ptr(), target.numel(), classes, ignore is not None, ignore or 0, table

@@ -95,7 +95,9 @@ def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, not
         notes.append(f"No interval for {', '.join(lacking)}: {_why_no_interval(record, asked[lacking[0]][0])}.")
     if logged is None:
         return list(cards.values())
-    return [cards.get(key, {"key": key}) | {"value": value and figure(value)} for key, value in logged.items()]
+    shown = {key: value and figure(value) for key, value in logged.items()}
+    same = {key: card for key, card in cards.items() if card["value"] == shown.get(key)}
+    return [same.get(key, {"key": key, "value": value}) for key, value in shown.items()]
 
 
 def _why_no_interval(record: Record, name: Name) -> str:
