@@ -91,13 +91,15 @@ def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, not
         ):
             about = f"{about} {name.average}".strip()
         cards[key] = {"key": key, "value": figure(value), "about": about, "interval": None if None in ends else ends}
-    if record.total and (lacking := [key for key, card in cards.items() if card["interval"] is None]):
+    if lacking := [key for key, card in cards.items() if card["interval"] is None and card["value"] is not None]:
         notes.append(f"No interval for {', '.join(lacking)}: {_why_no_interval(record, asked[lacking[0]][0])}.")
     if logged is None:
         return list(cards.values())
-    shown = {key: value and figure(value) for key, value in logged.items()}
-    same = {key: card for key, card in cards.items() if card["value"] == shown.get(key)}
-    return [same.get(key, {"key": key, "value": value}) for key, value in shown.items()]
+    # A card's interval belongs to its value. The first release logged four decimals.
+    same = {key for key in logged.keys() & cards.keys() if abs((logged[key] or 0) - asked[key][1]) < 1e-4}
+    return [
+        cards[key] if key in same else {"key": key, "value": value and figure(value)} for key, value in logged.items()
+    ]
 
 
 def _why_no_interval(record: Record, name: Name) -> str:

@@ -62,7 +62,7 @@ function matrixTable(result, shown, readout) {
   const others = "all others";
   say(selected);
   return h("table", { class: `map ${result.kind}${shown.length <= 10 ? " few" : ""}`, onkeydown, onpointerleave: () => say(selected) },
-    h("thead", null, h("tr", null, h("td", { class: "corner" }, result.multilabel ? "" : "actual ↓ predicted →"),
+    h("thead", null, h("tr", null, h("td", { class: "corner" }, result.multilabel ? "" : "actual\u00a0↓ predicted\u00a0→"),
       columns.map((column, index) => (result.multilabel ? head(OUTCOMES[column]) : head(named(names[index]), result.names[column]))), partial && head(others))),
     h("tbody", null,
       shown.map((row, index) => {
