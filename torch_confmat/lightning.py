@@ -121,6 +121,10 @@ class ConfusionMatrixCallback(_Callback):
         """
         return self._logbook.results
 
+    @results.setter
+    def results(self, results: dict[str, ConfusionMatrix]) -> None:
+        self._logbook.results = results
+
     @property
     def history(self) -> list[dict[str, Any]]:
         """Each evaluation's stage, epoch, step and scores, ready for `pandas.DataFrame`."""

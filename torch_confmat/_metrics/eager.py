@@ -16,7 +16,7 @@ _frame_hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", la
 def eager(method: Method) -> Method:
     """`torch.compiler.disable`, applied only when it is needed.
 
-    Used outright, it imports the compiler and Triton with this package, and adds a third to a small update.
+    Used outright, it imports the compiler and Triton with this package, which takes seconds, and slows a small update.
     """
     disabled = torch._disable_dynamo(method)
 
