@@ -29,21 +29,17 @@ class History:
 
     def start(self, lineage: Lineage) -> None:
         """For a fit. From now on the folder holds only the run that these weights come from."""
-        self._take_in_released_page()
-        self._folder.keep_only(lineage)
-        self._say_what_was_set_aside()
-        self._open()
+        self._open(lineage)
         if self._evaluations:
             self._write_page()
 
     def add(self, evaluation: Evaluation, result: ConfusionMatrix) -> None:
         """An evaluation with no stretch is taken for one of the epoch that has its step, if there is such."""
         if self._evaluations is None:
-            self._take_in_released_page()
-            self._say_what_was_set_aside()
             self._open()
         known, record, whole = self._known, record_of(result), self._whole()
-        same = [name for name, old in known.items() if old.training and old[1:3] == evaluation[1:3]]
+        when = evaluation.epoch, evaluation.step
+        same = [name for name, old in known.items() if old.training and (old.epoch, old.step) == when]
         evaluation = evaluation._replace(stretch=evaluation.stretch or (known[same[0]].stretch if same else "unknown"))
         name = self._folder.write(evaluation, record, known)
         for old in same:  # a resumed run can end the same epoch twice
@@ -84,7 +80,11 @@ class History:
                 f"{self._folder.root} was in use. What this run has no use for is now in {aside}.", stacklevel=2
             )
 
-    def _open(self) -> None:
+    def _open(self, only: Lineage | None = None) -> None:
+        self._take_in_released_page()
+        if only is not None:
+            self._folder.keep_only(only)
+        self._say_what_was_set_aside()
         self._evaluations, self._frames, room = self._folder.read_all(), {}, MAX_BYTES
         droppable, whole = self._by_rank(), self._whole()
         for name in [*(self._known.keys() - droppable), *droppable]:

@@ -20,9 +20,10 @@ def by_class(key: str, values: np.ndarray, record: Record, labels: Sequence[str]
 def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
     """One number for each score that was asked for. Those that were asked for each class get their default average."""
     record = record_of(result)
-    for name in record.asked_names().values():
+    names = record.asked_names()
+    for name in names.values():
         warn_if_loose(record, name)
-    return {key: float(value(record, name)) for key, name in record.asked_names().items()}
+    return {key: float(value(record, name)) for key, name in names.items()}
 
 
 def class_scores(
@@ -31,11 +32,13 @@ def class_scores(
     """Of the scores that were asked for each class, or `of_all` that have a value for each. `folder` ends a key."""
     record = record_of(result)
     found: dict[str, Any] = {}
+    labels: Sequence[str] = ()
     for key, text in record.asked.scores:
         name = record.parse(text, record.asked.average)
         name = name._replace(average=None) if of_all else name
         if name.per_class(record.layout.kind):
-            found |= by_class(key + folder, value(record, name), record, as_keys(record.all_names()))
+            labels = labels or as_keys(record.all_names())
+            found |= by_class(key + folder, value(record, name), record, labels)
     return {key: float(each) for key, each in found.items()}
 
 

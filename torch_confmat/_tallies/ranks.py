@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_confmat._counting.backends import Backend
@@ -31,6 +32,10 @@ class RanksTally(TableTally):
     part = Ranks
     asked_by = "the largest k among its scores, as in scores=['accuracy', 'top5_accuracy']"
 
+    def __init__(self, request: Request, device: torch.device) -> None:
+        super().__init__(request, device)
+        self.takes_plain_rows = self.rules.ignore_index is None
+
     @staticmethod
     def identity(request: Request) -> Any:
         return request.top_k
@@ -38,10 +43,6 @@ class RanksTally(TableTally):
     @staticmethod
     def size(request: Request) -> int:
         return request.top_k + 1
-
-    def clear(self) -> None:
-        super().clear()
-        self.takes_plain_rows = self.rules.ignore_index is None
 
     def check(self, step: Step) -> None:
         step.need_scores("Top-k accuracy")
