@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from benchmarks.everything import everything_on
 from benchmarks.measure import table
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
 
@@ -39,10 +40,11 @@ class Work(TorchDispatchMode):
         return result
 
 
-def work_of(call: Callable[[], object]) -> Work:
+def work_of(call: Callable[[], object], times: int) -> Work:
     call()  # the first also sends the constants
     with Work() as work:
-        call()
+        for _ in range(times):
+            call()
     return work
 
 
@@ -61,23 +63,30 @@ def updates() -> Iterator[tuple[str, Any, tuple[Tensor, Tensor], dict[str, Tenso
     )
     yield "with kept mistakes", ConfusionMetrics(10, keep_mistakes=50), rows, {"ids": rows[1]}
     yield "with top-5", ConfusionMetrics(10, scores="top5_accuracy"), rows, {}
+    yield "with everything on", everything_on(10), rows, {"ids": rows[1], "groups": rows[1]}
     yield "scores 4 x 19 x 512 x 512", ConfusionMetrics(19, ignore_index=255), (empty(4, 19, 512, 512), masks), {}
     yield "labels 4 x 512 x 512", ConfusionMetrics(19, ignore_index=255), (masks, masks), {}
     yield "binary 4 x 512 x 512", BinaryConfusionMetrics(from_logits=True), (empty(4, 512, 512), masks), {}
 
 
-def measured() -> dict[str, tuple[int, float, float]]:
-    """For each update: its launches, and the bytes that it moves and is given for each position."""
+def measured() -> dict[str, tuple[float, float, float]]:
+    """For each update: its launches, and the bytes that it moves and is given for each position.
+
+    Small batches are gathered and worked on together, so theirs are the mean of many updates.
+    """
     found = {}
     for title, metric, batch, more in updates():
         metric.to("meta")
-        work, positions = work_of(lambda m=metric, batch=batch, more=more: m.update(*batch, **more)), batch[1].numel()
-        found[title] = len(work.launches), work.bytes / positions, sum(each.nbytes for each in batch) / positions
+        positions, times = batch[1].numel(), 410 if "ids" in more else 1
+        work = work_of(lambda m=metric, batch=batch, more=more: m.update(*batch, **more), times)
+        given = sum(each.nbytes for each in batch) / positions
+        found[title] = len(work.launches) / times, work.bytes / times / positions, given
     return found
 
 
 if __name__ == "__main__":
     lines = (
-        [title, launches, f"{moved:.0f}", f"{given:.0f}"] for title, (launches, moved, given) in measured().items()
+        [title, f"{launches:.3g}", f"{moved:.0f}", f"{given:.0f}"]
+        for title, (launches, moved, given) in measured().items()
     )
     table("One update of the default back end", ["Batch", "Launches", "Bytes moved a position", "Of input"], lines)

@@ -62,9 +62,12 @@ def binary_auroc(device: str) -> Work:
     binned = {
         "torchmetrics, 200 bins": epoch(tm.BinaryAUROC(thresholds=200, validate_args=False).to(device), batches[:1])
     }
+    rough = {}
     if installed("torcheval"):
-        from torcheval.metrics import BinaryAUROC, BinaryBinnedAUROC
+        from torcheval.metrics import BinaryAUROC, BinaryBinnedAUROC, BinaryBinnedPrecisionRecallCurve
 
+        curve = epoch(BinaryBinnedPrecisionRecallCurve(threshold=200, device=torch.device(device)), flat)
+        rough["torcheval's curve at 200 thresholds"], binned["torcheval's curve at 200 thresholds"] = 1, curve
         peers["torcheval, exact"] = epoch(BinaryAUROC(device=torch.device(device)), flat)
         binned["torcheval, 200 bins"] = epoch(BinaryBinnedAUROC(threshold=200, device=torch.device(device)), flat[:1])
 
@@ -72,7 +75,7 @@ def binary_auroc(device: str) -> Work:
         return epoch(BinaryConfusionMetrics(from_logits=False, scores="auroc", backend=backend).to(device), batches)
 
     title = "AUROC of 20 masks of 8 x 1 x 512 x 512, with `compute`"
-    return Work(title, ours, peers | binned, dict.fromkeys(binned, len(batches)))
+    return Work(title, ours, peers | binned, dict.fromkeys(binned, len(batches)) | rough)
 
 
 def macro_auroc(device: str) -> Work:

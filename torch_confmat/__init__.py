@@ -1,6 +1,7 @@
 """An exact, fast confusion matrix for PyTorch that shows what to fix."""
 
 from torch_confmat._adapters.padding import real_rows
+from torch_confmat._compat.pickles import stand_in_for_moved_modules as _stand_in_for_moved_modules
 from torch_confmat._metrics.entities import EntityConfusionMetrics
 from torch_confmat._metrics.evaluate import evaluate
 from torch_confmat._metrics.multiclass import ConfusionMetrics
@@ -24,3 +25,5 @@ __all__ = [
     "evaluate",
     "real_rows",
 ]
+
+_stand_in_for_moved_modules()

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch_confmat._adapters.reporting import Show
 from torch_confmat._counting.arrays import to_tensor
 from torch_confmat._metrics.base import BaseConfusionMetrics, check_metric, takes_groups, takes_ids
-from torch_confmat._result import logged
+from torch_confmat._result import for_trainers
+from torch_confmat._result.arguments import NO_DATA
 from torch_confmat._result.matrix import ConfusionMatrix
-from torch_confmat._result.questions import NO_DATA
 
 __all__ = ["compute_metrics"]
 
@@ -160,7 +160,7 @@ class _ComputeMetrics:
         self.results.append(result := self._metric.result())
         if result.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
-        return logged.overall_scores(result) | logged.class_scores(result)
+        return for_trainers.overall_scores(result) | for_trainers.class_scores(result)
 
 
 def _sliceable(column: Any) -> Any:

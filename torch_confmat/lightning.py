@@ -14,14 +14,14 @@ from torch_confmat._adapters.logbook import Judge, Keys, Logbook, asked_scores, 
 from torch_confmat._adapters.reporting import Reporter, Show, side_job
 from torch_confmat._adapters.resuming import Origin
 from torch_confmat._adapters.streams import STEPS, Streams, plan_of
+from torch_confmat._counting.interrupts import in_signal_handler
 from torch_confmat._extras import missing
 from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors, check_metric
-from torch_confmat._metrics.interrupts import in_signal_handler
 from torch_confmat._metrics.settings import check_class_keys
 from torch_confmat._metrics.thresholded import able_to_tune
+from torch_confmat._result.arguments import NO_DATA
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.matrix import ConfusionMatrix
-from torch_confmat._result.questions import NO_DATA
 
 __all__ = ["ConfusionMatrixCallback"]
 

@@ -76,6 +76,7 @@ def test_launches_and_bytes():
     assert found["256 x 10"][0] <= 8
     assert found["with `ignore_index` and a mask"][0] <= 10
     assert found["with kept mistakes"][0] <= 20
+    assert found["with everything on"][0] <= 25
     assert 84 < found["scores 4 x 19 x 512 x 512"][1] < 150
 
 

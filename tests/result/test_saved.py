@@ -23,7 +23,7 @@ def test_every_kind_of_result_comes_back_whole(name, tmp_path):
     assert loaded.save(tmp_path / "again.json").read_text() == (tmp_path / "new" / "result.json").read_text()
     assert loaded.threshold == metric.threshold or metric.from_logits is None
     new = name in ("top-k", "exact match", "curves", "weighted curves", "groups", "samples", "entities")
-    assert json.loads((tmp_path / "again.json").read_text())["version"] == 1 + new
+    assert json.loads((tmp_path / "again.json").read_text())["version"] == (3 if new else 1)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def changed(**fields):
         (b"[" * 100_000, "did not write it"),
         (b"[1, 2]", "not a saved result"),
         (b'{"matrix": [[1]]}', "not a saved result"),
-        (changed(version=3), "version 3.*Upgrade"),
+        (changed(version=3), "version 4.*Upgrade"),
         (changed(version=2), "damaged"),
         (changed(size=10**15), "past the limit"),
         (changed(size=4), "3 names"),

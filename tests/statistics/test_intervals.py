@@ -88,8 +88,11 @@ def test_resampled_intervals_are_corrected_for_bias():
 
 
 def test_a_new_score_that_ranges_above_one_gets_a_true_interval(monkeypatch):
+    def distances(cells):
+        return cells.row, cells.values * np.abs(cells.actual - cells.predicted)
+
     def distance(counts, policy):
-        return counts.total_of(np.abs(counts.actual - counts.predicted)) / counts.values.sum(-1)
+        return counts.by_class(distances).sum(-1) / counts.sums.support.sum(-1)
 
     monkeypatch.setitem(SCORES, "distance", OfMatrix(distance, high=np.inf, higher_is_better=False))
     pred, target = noisy_labels(2000, 12, right=0.2)

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch_confmat._adapters import loggers
 from torch_confmat._metrics.base import BaseConfusionMetrics
-from torch_confmat._result import logged
+from torch_confmat._result import for_trainers
 from torch_confmat._result.matrix import ConfusionMatrix
 
 Judge = tuple[str, bool]  # a score's key, and whether higher is better
@@ -60,7 +60,7 @@ class Logbook:
         self, series: str, epoch: int | None, step: int, fitting: bool, result: ConfusionMatrix
     ) -> dict[str, float]:
         """Gives the overall scores."""
-        scores, self.results[series] = logged.overall_scores(result), result
+        scores, self.results[series] = for_trainers.overall_scores(result), result
         row = {"stage": series, "epoch": epoch, "step": step}
         if fitting and self._resumed:  # such a run can end the same epoch twice
             self.history[:] = [old for old in self.history if not row.items() <= old.items()]
@@ -75,7 +75,7 @@ class Logbook:
         value, sign = scores[key], 1 if higher else -1
         if not math.isnan(value) and (known is None or (fitting, sign * value) > (known["fit"], sign * known["value"])):
             result = self.results[f"val_best{suffix}"] = self.results[f"val{suffix}"]
-            known = self._bests[suffix] = {"value": value, "result": logged.to_text(result), "fit": fitting}
+            known = self._bests[suffix] = {"value": value, "result": for_trainers.to_text(result), "fit": fitting}
         return {f"{key}_best": math.nan if known is None else known["value"]}
 
     def tune(self, result: ConfusionMatrix, all_loggers: Sequence[Any]) -> dict[str, float]:
@@ -90,7 +90,7 @@ class Logbook:
 
     def of_each_class(self, result: ConfusionMatrix, suffix: str, all_loggers: Sequence[Any]) -> dict[str, float]:
         folder = "_per_class" if not suffix and loggers.keeps_keys_as_files(all_loggers) else ""
-        return logged.class_scores(
+        return for_trainers.class_scores(
             result, self._per_class, lambda names: loggers.class_keys(names, all_loggers), folder
         )
 
@@ -108,4 +108,6 @@ class Logbook:
         self.history[:], self.threshold = state.get("history", []), state.get("threshold")
         self._bests = dict(best["loaders"]) if best and self.best and best["by"] == self.best[0] else {}
         self.forget_results("val_best")
-        self.results |= {f"val_best{suffix}": logged.from_text(each["result"]) for suffix, each in self._bests.items()}
+        self.results |= {
+            f"val_best{suffix}": for_trainers.from_text(each["result"]) for suffix, each in self._bests.items()
+        }

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch_confmat._adapters import loggers
 from torch_confmat._extras import require
-from torch_confmat._result import logged
+from torch_confmat._result import for_trainers
 from torch_confmat._result.evaluations import Evaluation, Lineage
 from torch_confmat._result.files import local_path
 from torch_confmat._result.history import History
@@ -58,7 +58,7 @@ class Reporter:
     def draw(self, result: ConfusionMatrix, all_loggers: Iterable[Any], key: str, step: int) -> None:
         if self._figures and (writers := loggers.image_writers(all_loggers)):
             with side_job("log the figure"):
-                image = logged.to_pixels(result)
+                image = for_trainers.to_pixels(result)
                 for write in writers:
                     write(key, image, step)
 

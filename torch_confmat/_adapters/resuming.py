@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from torch_confmat._result import released_page
+from torch_confmat._compat import page as released_page
 
 
 class Origin:

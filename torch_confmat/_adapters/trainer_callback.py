@@ -10,7 +10,7 @@ from torch_confmat._adapters.logbook import Judge, asked_scores, judge_by
 from torch_confmat._adapters.reporting import Reporter, Show
 from torch_confmat._adapters.resuming import Origin
 from torch_confmat._metrics.base import BaseConfusionMetrics
-from torch_confmat._result import logged
+from torch_confmat._result import for_trainers
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.matrix import ConfusionMatrix
 
@@ -58,7 +58,9 @@ class Reporting(TrainerCallback):
         series = next((key.removesuffix("_runtime") for key in kwargs["metrics"] if key.endswith("_runtime")), "eval")
         self._reporter.draw(result, self._loggers, f"{series}_confusion_matrix".replace("_", "/", 1), state.global_step)
         place = origin.epoch, origin.step, origin.stretch, self._training
-        self._reporter.add(Evaluation(series, *place, dict(logged.overall_scores(result)), self._judge(args)), result)
+        self._reporter.add(
+            Evaluation(series, *place, dict(for_trainers.overall_scores(result)), self._judge(args)), result
+        )
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
         self.on_evaluate(args, state, control, metrics=metrics)

@@ -21,8 +21,6 @@ _HALVES = frozenset({torch.float16, torch.bfloat16})
 
 @dataclass(frozen=True)
 class Rules:
-    """Released pickles call this class, by this name and with the first six fields in this order."""
-
     layout: Layout
     ignore_index: int | None = None
     class_dim: int | None = None
@@ -66,6 +64,10 @@ class Rules:
         unusual = self.weighted or self.multiclass_probabilities
         multilabel = self.layout.kind == "multilabel" and self.from_logits is not None and not self.soft_targets
         return (self.multiclass or multilabel) and not unusual and self.class_dim in (None, 1, -1)
+
+    @cached_property
+    def scores_a_position(self) -> int:
+        return self.layout.size if self.multiclass else self.layout.matrices
 
     @cached_property
     def slots(self) -> int:

@@ -83,6 +83,10 @@ def coalesce(index: np.ndarray, values: np.ndarray | None = None) -> tuple[np.nd
         return np.unique(index, return_counts=True)
     if len(index) == 0:
         return index, values
+    if (span := index.max() + 1) <= 4 * len(index):
+        np.add.at(table := np.zeros(span, values.dtype), index, values)
+        places, sums = occupied(table)
+        return places.astype(index.dtype, copy=False), sums
     # A stable sort merges runs that are already sorted in linear time, and most callers join sorted runs.
     order = np.argsort(index, kind="stable")
     index = index[order]

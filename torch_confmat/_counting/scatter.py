@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_confmat._counting import devices
+
 LANES = 256
 FEWEST_LANES = 104  # so that no address gets 1% of the adds
 LARGE = 1 << 16
@@ -14,10 +16,11 @@ _MOST_PER_LANE = 2**31 - 1
 
 
 def add(table: Tensor, slots: Tensor, amounts: Tensor) -> None:
-    """`slots` is flat. `amounts` has one value for each, or is a lone 1 of the table's dtype."""
+    """`amounts` has one value for each slot, or is a lone 1 of the table's dtype."""
+    slots, amounts = slots.reshape(-1), amounts.reshape(-1) if amounts.ndim else amounts
     if table.is_mps:
         _add_on_mps(table, slots, amounts)
-    elif len(slots) < LARGE:
+    elif len(slots) < LARGE or devices.is_host(table.device):
         table.scatter_add_(0, slots, amounts.expand(slots.shape))
     elif fits_lanes(len(table), len(slots)):
         table += sum_in_lanes(len(table), slots, amounts if amounts.ndim else None)

@@ -124,7 +124,7 @@ def read(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor
     first = (heads >> 1).long()
     inside = torch.zeros_like(heads).scatter_add_(-1, first, ends.int()).gather(-1, first)
     apart = (inside * (steps + 1)).cummax(-1).values.flip(0) <= heads >> 1  # no entity of the other side overlaps it
-    return slots.long(), torch.stack([alone[0] & ~apart[0], *(alone & apart)]).sum(-1)
+    return slots.long(), torch.stack([alone[0] & ~apart[0], *(alone & apart)]).sum(-1).T
 
 
 def _look_up(table: Tensor, index: Tensor) -> Tensor:

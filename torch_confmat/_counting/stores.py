@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.backends import Backend, reference
+from torch_confmat._counting.backends import reference
 from torch_confmat._counting.backends.host import Increment
-from torch_confmat._counting.batch import Batch, Rules
+from torch_confmat._counting.batch import Rules
 from torch_confmat._counting.devices import refuse_graph_capture, send, zeros
 from torch_confmat._counting.layout import coalesce, occupied
 
@@ -41,11 +41,8 @@ class DenseStore:
             whole.add(increment)
             self.table += send(whole.table, device)
 
-    def enqueue(self, backend: Backend, batch: Batch, slots: Tensor | None) -> None:
-        if slots is None:
-            backend.exact.accumulate(batch, self._rules, self.table)
-        else:
-            reference.add_slots(self.table, slots, batch.weight, self._rules)
+    def enqueue(self, slots: Tensor, weight: Tensor | None) -> None:
+        reference.add_slots(self.table, slots, weight, self._rules)
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         return occupied(self.table.cpu().numpy())
@@ -80,10 +77,9 @@ class SparseStore:
         else:
             self._append(torch.from_numpy(slots), None if values is None else torch.tensor(values, device="cpu"))
 
-    def enqueue(self, backend: Backend, batch: Batch, slots: Tensor | None) -> None:
+    def enqueue(self, slots: Tensor, weight: Tensor | None) -> None:
         refuse_graph_capture(self._device, "the sparse store")
-        found = backend.exact.locate(batch, self._rules) if slots is None else slots
-        self._append(found, None if batch.weight is None else reference.amounts(found, batch.weight))
+        self._append(slots, None if weight is None else reference.amounts(slots, weight))
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         self._compact()

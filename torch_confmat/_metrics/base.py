@@ -13,13 +13,13 @@ from torch_confmat._counting import faults, inputs
 from torch_confmat._counting.devices import send
 from torch_confmat._metrics.eager import eager
 from torch_confmat._metrics.lifecycle import SYNCED, Lifecycle
-from torch_confmat._result.given import check_values
-from torch_confmat._result.logged import by_class
+from torch_confmat._result.arguments import NO_DATA, warn_if_loose
+from torch_confmat._result.for_trainers import by_class
 from torch_confmat._result.matrix import ConfusionMatrix
-from torch_confmat._result.questions import NO_DATA, warn_if_loose
-from torch_confmat._statistics.grouped import value
+from torch_confmat._result.outside_counts import check_values
+from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.record import Record
-from torch_confmat._tallies.groups import SAMPLE
+from torch_confmat._tallies.keys import SAMPLE, key_columns
 from torch_confmat._tallies.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -60,7 +60,10 @@ class BaseConfusionMetrics(Lifecycle):
             )
         if groups is not None and not takes_groups(settings):
             raise ValueError("`groups` was given to a metric that has no use for them. Name the grouping in group_by.")
-        added = state.add(batch, ids, groups, self._object, read) if batch.target.numel() else None
+        added = None
+        if batch.target.numel():
+            keys = {} if state.log is None else key_columns(ids, groups, settings.group_by, batch.target.shape[0])
+            added = state.add(batch, keys, self._object, read)
         if state.on_host and state.looks_one_hot is not None:
             self._warn_of_one_hot()
         return added
@@ -85,7 +88,7 @@ class BaseConfusionMetrics(Lifecycle):
         self, preds: Any, target: Any, *, mask: Any = None, weight: Any = None, ids: Any = None, groups: Any = None
     ) -> Any:
         """Counts a batch as `update` does, and returns the scores of this batch alone. This waits for the device."""
-        added = self._count(preds, target, mask, weight, ids, groups, True) or self._state.nothing()
+        added = self._count(preds, target, mask, weight, ids, groups, True) or self._state.alone()
         self.__dict__["_update_count"] += 1
         if self.dist_sync_on_step and self.distributed_available_fn():
             added = self._ranks().total_of(added)

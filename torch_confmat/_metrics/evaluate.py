@@ -58,7 +58,7 @@ def evaluate(
     named = several(settings.get("group_by", ()), "group_by")
     settings["group_by"] = [*columns, *([settings["group_by"]] if named is None else named)]
     keeps = ids is not None and np.prod(np.shape(target)[2 if task == "multilabel" else 1 :]) == 1
-    defaults = {"weighted": weight is not None, "keep_samples": bool(keeps), "backend": "bincount"}
+    defaults = {"weighted": weight is not None, "keep_samples": bool(keeps)}
     metric = _METRICS[task](**defaults | settings | {"sync_on_compute": False})
     metric.update(preds, target, weight=weight, ids=ids, groups=columns or None)
     return metric.result()

@@ -10,9 +10,10 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from torch_confmat._metrics import portable, released
-from torch_confmat._metrics.configured import Configured
+from torch_confmat._compat import pickles
+from torch_confmat._metrics import packing
 from torch_confmat._metrics.eager import eager
+from torch_confmat._metrics.setting_attributes import SettingAttributes
 from torch_confmat._metrics.settings import Settings
 from torch_confmat._metrics.state import State
 from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
@@ -25,7 +26,7 @@ _MARKER = "never_equal"
 SYNCED = "The metric is synced, and what it counts now would be lost. Call unsync first."
 
 
-class Lifecycle(Configured):
+class Lifecycle(SettingAttributes):
     is_differentiable = False
     full_state_update = False
 
@@ -117,15 +118,15 @@ class Lifecycle(Configured):
 
     def _pack(self, state: State) -> dict[str, Tensor]:
         whole = not self.sync_on_compute or (self._is_synced and state is self._state)
-        share = portable.Share() if whole else own_share(self.process_group)
-        return portable.pack(state.snapshot(), self._settings, share)
+        share = packing.Share() if whole else own_share(self.process_group)
+        return packing.pack(state.snapshot(), self._settings, share)
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Adds the counts of another metric with the same settings, or its `metric_state`."""
         if self._is_synced:
             raise TorchMetricsUserError(SYNCED)
         tensors = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
-        self._state.absorb(portable.unpack(tensors, self._settings)[0])
+        self._state.absorb(packing.unpack(tensors, self._settings)[0])
         self._update_count += 1
 
     # Between devices
@@ -161,7 +162,7 @@ class Lifecycle(Configured):
         return saved
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        tensors = {key: state_dict.pop(prefix + key) for key in portable.KEYS if prefix + key in state_dict}
+        tensors = {key: state_dict.pop(prefix + key) for key in packing.KEYS if prefix + key in state_dict}
         if tensors:
             try:
                 self._restore(tensors)
@@ -171,8 +172,8 @@ class Lifecycle(Configured):
 
     def _restore(self, tensors: Mapping[str, Any]) -> None:
         """Only one rank takes the counts, or the next sync would multiply them."""
-        snapshot, theirs = portable.unpack(tensors, self._settings)
-        ours = own_share(self.process_group) if self.sync_on_compute else portable.Share()
+        snapshot, theirs = packing.unpack(tensors, self._settings)
+        ours = own_share(self.process_group) if self.sync_on_compute else packing.Share()
         self.reset()
         if theirs.rank % ours.world == ours.rank:
             self._state.absorb(snapshot)
@@ -196,11 +197,11 @@ class Lifecycle(Configured):
         return fields
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = released.upgraded(state)
+        state = pickles.upgraded_metric(state)
         super().__setstate__(state | {"_settings": Settings(**state["_settings"])})
         self._device = state["_device"].device
         tensors = {key: torch.from_numpy(array) for key, array in state["_state"].items()}
-        self._state = self._new_state(self._device, portable.unpack(tensors, self._settings)[0] if tensors else None)
+        self._state = self._new_state(self._device, packing.unpack(tensors, self._settings)[0] if tensors else None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Lifecycle":
         twin = memo[id(self)] = type(self).__new__(type(self))

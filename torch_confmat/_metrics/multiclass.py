@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._result.arguments import Average
 from torch_confmat._result.classes import ClassNames, ClassRef
-from torch_confmat._result.questions import Average
 from torch_confmat._statistics.scores import HEADLINE
 
 

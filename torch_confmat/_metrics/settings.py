@@ -13,7 +13,7 @@ from torch_confmat._counting import backends
 from torch_confmat._counting.batch import Rules
 from torch_confmat._counting.layout import Layout
 from torch_confmat._counting.spans import NONE, Tagging
-from torch_confmat._result import questions
+from torch_confmat._result import arguments
 from torch_confmat._result.classes import check_names, find_excluded, integer, several, size_and_names
 from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
@@ -23,9 +23,14 @@ from torch_confmat._statistics.scorer import Policy
 from torch_confmat._statistics.scores import HEADLINE
 from torch_confmat._tallies import TALLIES
 from torch_confmat._tallies.buckets import MAX_COLUMNS
-from torch_confmat._tallies.groups import MAX_GROUPED_CLASSES
-from torch_confmat._tallies.mistakes import MAX_MISTAKES
-from torch_confmat._tallies.protocol import Request
+from torch_confmat._tallies.calibration import Calibration
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import MAX_GROUPED_CLASSES, Groupings
+from torch_confmat._tallies.mistakes import MAX_MISTAKES, Mistakes
+from torch_confmat._tallies.part import Additive, Kind
+from torch_confmat._tallies.rows import Request
+from torch_confmat._tallies.samples import Samples
+from torch_confmat._tallies.span_errors import SpanErrors
 
 OnInvalid = Literal["raise", "warn"]
 BackendName = Literal["auto", "bincount", "numba", "triton"]
@@ -101,7 +106,7 @@ class Settings:
         if abs(self.ignore_index or 0) >= 2**53:
             raise ValueError(f"ignore_index must be smaller than 2**53 in size, but is {self.ignore_index}.")
         if self.task in ("binary", "multilabel"):
-            self._set(threshold=questions.thresholds(self.threshold, self.layout.matrices))
+            self._set(threshold=arguments.thresholds(self.threshold, self.layout.matrices))
         groupings = [] if self.group_by is None else several(self.group_by, "group_by")
         self._set(group_by=tuple(dict.fromkeys([self.group_by] if groupings is None else groupings)))
         if not all(isinstance(name, str) and name for name in self.group_by):
@@ -119,15 +124,14 @@ class Settings:
             check_class_keys(self.num_classes)
 
     def _refuse_what_has_no_meaning(self) -> None:
-        ranking = self.needs & {"curves", "calibration"}
         if self.task == "multilabel" and self.keep_mistakes:
             raise ValueError("keep_mistakes needs one prediction per row. For multilabel, use keep_samples=True.")
-        if ranking and self.from_logits is None:
+        if any(kind.needs_from_logits for kind in self.needs) and self.from_logits is None:
             raise ValueError(
                 "Curves, AUROC and calibration need to know whether the scores are logits or probabilities. Construct "
                 "the metric with from_logits=True or from_logits=False."
             )
-        if "curves" in self.needs and self.num_classes > MAX_COLUMNS:
+        if Curves in self.needs and self.num_classes > MAX_COLUMNS:
             raise ValueError(
                 f"Curves of {self.num_classes:,} classes are past the limit of {MAX_COLUMNS:,}. Use top-k."
             )
@@ -140,7 +144,7 @@ class Settings:
                 raise ValueError(
                     f"{name.text!r} needs the grouping {name.grouping!r}. Pass group_by={name.grouping!r}."
                 )
-            if name.grouping and name.row.needs and not self.keep_samples:
+            if name.grouping and name.row.needs and not (self.keep_samples or name.row.needs in self._by_group):
                 raise ValueError(
                     f"{name.base} by group comes from kept samples. Pass keep_samples=True, and give `ids`."
                 )
@@ -196,31 +200,37 @@ class Settings:
         return not self.names[self.scores].per_class(self.layout.kind) or "_per_class" in self.scores
 
     @cached_property
-    def needs(self) -> frozenset[str]:
+    def needs(self) -> tuple[Kind, ...]:
         """The tallies to keep."""
         switches = {
-            "mistakes": self.keep_mistakes,
-            "curves": self.curves,
-            "calibration": self.curves,
-            "groups": self.group_by,
-            "samples": self.keep_samples,
-            "span_errors": self.task == "entities",
+            Mistakes: self.keep_mistakes,
+            Curves: self.curves,
+            Calibration: self.curves,
+            Groupings: self.group_by,
+            Samples: self.keep_samples,
+            SpanErrors: self.task == "entities",
         }
-        named = (name.row.needs for name in self.names.values() if name.row.needs)
-        return frozenset([*named, *(tally for tally, on in switches.items() if on)])
+        named = {name.row.needs for name in self.names.values()}
+        return tuple(kind for kind in TALLIES if kind in named or switches.get(kind))
 
     @cached_property
-    def read_by_scores(self) -> frozenset[str]:
+    def _by_group(self) -> tuple[Kind, ...]:
+        """Kept samples can give any group its tallies. Without them, the groups keep those that the scores read."""
+        named = {name.row.needs for name in self.names.values() if self.group_by and not self.keep_samples}
+        return tuple(kind for kind in self.needs if kind in named and issubclass(kind, Additive))
+
+    @cached_property
+    def read_by_scores(self) -> tuple[Kind, ...]:
         """The tallies that the scores themselves read."""
-        names = self.names.values()
-        own = {("samples" if name.grouping else name.row.needs) for name in names if name.row.needs}
-        return frozenset(own | {"groups" for name in names if name.grouping})
+        read: set[Kind | None] = {name.row.needs for name in self.names.values()}
+        for name in self.names.values():
+            read |= {Groupings, name.row.needs and Samples} if name.grouping else set()
+        return tuple(kind for kind in self.needs if kind in read)
 
     @cached_property
     def request(self) -> Request:
         top_k = max(name.k for name in self.names.values())
-        more = {"keep_mistakes": self.keep_mistakes, "group_by": self.group_by}
-        return Request(rules=self.counted_rules, needs=self.needs, top_k=top_k, **more)
+        return Request(self.counted_rules, self.needs, top_k, self.keep_mistakes, self.group_by, self._by_group)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -234,9 +244,7 @@ class Settings:
             "class_names": None if self.class_names is None else zlib.crc32(json.dumps(self.class_names).encode()),
             "scheme and strict": [self.scheme, self.strict] if self.tagging else None,
         }
-        return found | {
-            name: tally.identity(self.request) if name in self.needs else None for name, tally in TALLIES.items()
-        }
+        return found | {kind.name: kind.identity(self.request) if kind in self.needs else None for kind in TALLIES}
 
     @cached_property
     def empty(self) -> Record:

@@ -1,7 +1,7 @@
 """A metric's state: what it has counted so far, on its device, and the way of a batch into it."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,19 +10,17 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting import backends, devices, faults, inputs, spans
-from torch_confmat._counting.backends import host
+from torch_confmat._counting.backends import Backend, host
 from torch_confmat._counting.backends.host import Increment
 from torch_confmat._counting.batch import Batch
+from torch_confmat._counting.interrupts import Uninterrupted
 from torch_confmat._counting.layout import FIRST_CELL
 from torch_confmat._counting.stores import DenseStore, SparseStore
-from torch_confmat._metrics.interrupts import Uninterrupted
 from torch_confmat._metrics.settings import Settings
-from torch_confmat._tallies import TALLIES
-from torch_confmat._tallies.groups import SAMPLE
-from torch_confmat._tallies.keys import check_keys
-from torch_confmat._tallies.protocol import Tally
-from torch_confmat._tallies.snapshot import Parts, Snapshot
-from torch_confmat._tallies.step import Step
+from torch_confmat._tallies.log import Log
+from torch_confmat._tallies.rows import Columns, Request, Rows, slots, weights
+from torch_confmat._tallies.snapshot import Snapshot
+from torch_confmat._tallies.span_errors import span_errors
 
 # Raises or warns about invalid values, given a way to explain them.
 Objection = Callable[[Callable[[], str]], None]
@@ -35,187 +33,139 @@ class State:
         devices.check_device(device, settings.weighted)
         self.settings, self.rules, self.device, self.on_host = settings, settings.rules, device, devices.is_host(device)
         self.store = (SparseStore if settings.layout.sparse else DenseStore)(settings.counted_rules, device)
-        self.tallies = self._new_tallies(settings.needs)
+        self.log = Log(settings.request, device) if settings.request.kinds else None
         self._forget()
         if start is not None:
             self.absorb(start)
 
-    def _new_tallies(self, names: frozenset[str]) -> dict[str, Tally]:
-        return {name: tally(self.settings.request, self.device) for name, tally in TALLIES.items() if name in names}
-
     def _forget(self) -> None:
-        self.grouped = False  # whether a row has held several positions
+        self.wide_rows = False  # whether a row has held several positions
         self.opening: list[Tensor] = []  # a corner of the first batch, which shows whether ranks count the same samples
         self.looks_one_hot: Tensor | None = None
-        self._absorbed: Parts | None = None
         self._takes_plain_rows = False
 
     def clear(self) -> None:
-        for each in (self.store, *self.tallies.values()):
-            each.clear()
+        self.store.clear()
+        if self.log is not None:
+            self.log.clear()
         self._forget()
 
     @cached_property
-    def backend(self) -> backends.Backend:
+    def backend(self) -> Backend:
         return backends.choose(self.settings.backend, self.device, self.on_host)
 
     # From a batch
 
     def add_plain_rows(self, preds: Any, target: Any) -> bool:
-        """Counts a small, valid batch of scores on the CPU with the fewest calls. For any other it does nothing."""
-        if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, self.rules)):
+        """The shortcut for a small, valid batch of scores on the CPU, and no tally. For any other it does nothing."""
+        rules, table = self.rules, self.store.array
+        if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, rules)):
             return False
-        if not self.tallies:
-            return self.backend.shortcut.accumulate_rows(preds, target, self.rules, self.store.array)
-        with Uninterrupted():
-            valid = self.backend.shortcut.accumulate_rows(preds, target, self.rules, self.store.array)
-            for tally in self.tallies.values() if valid else ():
-                tally.add_plain_rows(preds, target, self.backend)
-        return valid
+        job = rules.multiclass, preds.dtype
+        return self.backend.run(lambda loops: loops.accumulate_rows(preds, target, rules, table), job, 0)
 
-    def add(self, batch: Batch, ids: Any, groups: Any, object_to: Objection, read: bool) -> Snapshot | None:
+    def add(self, batch: Batch, keys: Columns, object_to: Objection, read: bool) -> Snapshot | None:
         """With `read`, this waits for the device and gives what the batch added."""
-        backend = self.backend
+        backend, table, added = self.backend, self.store.array, None
         if self.rules.multiclass_probabilities and batch.has_class_axis:
             backend = backend.for_probabilities(batch.preds)
-        added = None
-        if self.on_host and not self.tallies:
-            if read or not self._add_in_place(backend, batch):
-                added = self._add_counts(backend, batch, object_to, read)
-        else:
-            step = Step(batch, self.settings.counted_rules, backend, self.on_host, *self._keys(batch, ids, groups))
-            added = self._add_step(step, object_to, read)
+        counts_alone = self.log is None and table is not None and not read
+        if not (counts_alone and host.add_in_place(backend, batch, self.rules, table)):  # type: ignore[arg-type]
+            added = self._add_rows(self._rows(batch, keys, backend), batch, object_to, read)
         if not self.opening:
             self._note_opening(batch)
-        if not (self.grouped or self.settings.tagging):
-            self.grouped = batch.target.numel() > batch.target.shape[0] * self.rules.layout.matrices
+        if not (self.wide_rows or self.settings.tagging):
+            self.wide_rows = batch.target.numel() > batch.target.shape[0] * self.rules.layout.matrices
         return added
 
-    def _add_in_place(self, backend: backends.Backend, batch: Batch) -> bool:
-        """A shortcut leaves the table alone unless the whole batch is valid, so a batch of one part needs no copy."""
-        shortcut, table = backend.shortcut, self.store.array
-        if shortcut is None or table is None or self.rules.weighted or not host.is_one_part(shortcut, batch):
-            return False
-        return shortcut.accumulate(batch, self.rules, table)
-
-    def _add_counts(self, backend: backends.Backend, batch: Batch, object_to: Objection, read: bool) -> Snapshot | None:
-        """`_add_step` for the host and no tally, without the cost of a `Step`."""
-        increment = host.count(backend, batch, self.rules, False)
-        if any(increment.faults):
+    def _add_rows(self, rows: Rows, batch: Batch, object_to: Objection, read: bool) -> Snapshot | None:
+        """Check, count, refuse, commit. A device only queues the batch, so its faults come out when it is read."""
+        if self.log is not None:
+            self.log.check(rows)
+        increment = self._count(rows) if read or self.on_host else None
+        if increment is not None and any(increment.faults):
             object_to(lambda: faults.explain(batch, self.rules, increment.faults))
-        self.store.add(increment)
-        return Snapshot(*_without_skipped(*increment.sums()), False, {}) if read else None
+        if self.log is None:
+            self._commit(rows, increment)
+        else:
+            with Uninterrupted():
+                self.log.add(rows)
+                self._commit(rows, increment)
+        return self.alone(rows, increment) if read else None
 
-    def _keys(self, batch: Batch, ids: Any, groups: Any) -> tuple[Any, dict[str, Any]]:
-        rows, wanted = len(batch.target), [name for name in self.settings.group_by if name != SAMPLE]
-        if groups is not None and not (isinstance(groups, Mapping) or hasattr(groups, "columns")):
-            groups = {wanted[0]: groups} if len(wanted) == 1 else None
-        if missing := [name for name in wanted if groups is None or name not in groups]:
-            raise ValueError(
-                f"This metric groups by {' and '.join(map(repr, wanted))}, but `groups` has no keys for "
-                f"{missing[0]!r}. Pass groups={{{', '.join(f'{name!r}: ...' for name in wanted)}}}, a key for each row."
-            )
-        keys = {name: check_keys("groups", groups[name], rows) for name in wanted}
-        return None if ids is None else check_keys("ids", ids, rows), keys
+    def _rows(self, batch: Batch, keys: Columns, backend: Backend) -> Rows:
+        request, tagging, count = self.settings.request, self.settings.tagging, batch.target.shape[0]
+        if tagging is None:
+            return Rows(request, count, keys, batch, backend)
+        spans.check_rows(batch)
+        tokens = slots(Rows(Request(self.rules), count, {}, batch, backend)).view(batch.target.shape)
+        if backend.shortcut is None:
+            found, errors = spans.read(tokens, tagging, request.rules)
+        else:
+            found, errors = backend.run(lambda loops: loops.entities(tokens, tagging, request.rules), spans, 0)
+        columns = keys | {"slots": found.view(-1), span_errors.__name__: errors}
+        if batch.weight is not None:
+            columns["weights"] = batch.weight[:, :1].double().where(found >= FIRST_CELL, 0).view(-1)
+        return Rows(request, count, columns, None, backend)
 
-    def _add_step(self, step: Step, object_to: Objection, read: bool) -> Snapshot | None:
-        """Counts the batch on the host, where it can be refused, or else queues it on the device."""
-        for tally in self.tallies.values():
-            tally.check(step)
-        batch, increment = step.batch, None
-        if self.settings.tagging:
-            self._read_spans(step, self.settings.tagging)
-        if read or self.on_host:
-            increment = self._count(step)
-            if any(increment.faults):
-                object_to(lambda: faults.explain(batch, self.rules, increment.faults))
-            step.all_valid = not any(increment.faults)
-        with Uninterrupted() if self.tallies else nullcontext():
-            for tally in self.tallies.values():
-                tally.add(step)
-            if increment is None:
-                self.store.enqueue(step.backend, step.batch, step.located)
-            else:
-                self.store.add(increment)
-        if increment is None or not read:
-            return None
-        alone = self._new_tallies(self.settings.read_by_scores) if self.tallies else {}
-        for tally in alone.values():
-            tally.add(step)
-        return Snapshot(
-            *_without_skipped(*increment.sums()), False, {name: each.read() for name, each in alone.items()}
-        )
-
-    def _count(self, step: Step) -> Increment:
-        batch, rules = step.batch, step.rules
-        if step.located is not None:
-            return Increment.listing(step.located, batch.weight, rules.slots)
-        each = batch.target.numel() // step.rows
-        if (
-            self.on_host
-            and each >= max(_FEW_POSITIONS, rules.slots)
-            and any(t.reads_rows for t in self.tallies.values())
-        ):
-            rows = [host.count(step.backend, batch.narrow(0, row, 1), rules, False) for row in range(step.rows)]
-            if all(row.slots is None for row in rows):
-                step.row_tables = np.stack([row.values for row in rows])
-                table = step.row_tables.sum(0)
-                return Increment(None, table, table[1:FIRST_CELL].astype(np.int64).tolist())
-        increment = host.count(
-            step.backend, batch, rules, bool(self.tallies) and batch.target.numel() <= _FEW_POSITIONS
-        )
-        if self.tallies and increment.slots is not None:
-            step.located = devices.send(torch.from_numpy(increment.slots), self.device)
+    def _count(self, rows: Rows) -> Increment:
+        """On the host, apart from the state. What it finds out on the way stays with the rows."""
+        batch, rules = rows.batch, rows.rules
+        if batch is None:
+            return Increment.listing(slots(rows), weights(rows), rules.slots)
+        positions = batch.target.numel()
+        by_row = self.on_host and rows.request.group_by and not rules.layout.sparse
+        if by_row and positions // rows.count >= max(_FEW_POSITIONS, rules.slots):  # quicker than listing the slots
+            each = (host.count(rows.backend, batch.narrow(0, row, 1), rules, False) for row in range(rows.count))
+            tables = rows.columns["row_tables"] = np.stack([row.values for row in each])
+            increment = Increment.of_table(tables.sum(0))
+        else:
+            increment = host.count(rows.backend, batch, rules, self.log is not None and positions <= _FEW_POSITIONS)
+        if self.log is not None:
+            if increment.slots is not None and self.on_host:
+                rows.columns["slots"] = rows.by_position(torch.from_numpy(increment.slots.reshape(batch.target.shape)))
+            rows.all_counted = batch.mask is None and rules.ignore_index is None and not any(increment.faults)
         return increment
 
-    def _read_spans(self, step: Step, tagging: spans.Tagging) -> None:
-        """Turns a step of tokens into one of entities, whose slots are known."""
-        batch = step.batch
-        spans.check_rows(batch)
-        tokens = Step(batch, self.rules, step.backend, self.on_host).slots
-        compiled = step.backend.compiled("entities", tokens, tagging)
-        if compiled is None:
-            pieces = tokens.split(max(1, 4 * _FEW_POSITIONS // tokens.shape[1])) if self.on_host else [tokens]
-            slots, errors = zip(*(spans.read(piece, tagging, step.rules) for piece in pieces), strict=True)
-        found, step.span_errors = compiled or (torch.cat(slots), torch.cat(errors, 1))
-        step.batch = Batch(
-            found, found, None, None if batch.weight is None else batch.weight[:, :1].expand(found.shape)
-        )
-        step.located = found.view(-1)
+    def _commit(self, rows: Rows, increment: Increment | None) -> None:
+        if increment is not None:
+            self.store.add(increment)
+        elif isinstance(self.store, DenseStore) and "slots" not in rows.columns:
+            rows.backend.exact.accumulate(rows.source(), rows.rules, self.store.table)
+        else:
+            self.store.enqueue(slots(rows).reshape(-1), weights(rows))
 
     def _note_opening(self, batch: Batch) -> None:
-        self.opening = [
-            each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in (batch.preds, batch.target)
-        ]
+        both = batch.preds, batch.target
+        self.opening = [each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in both]
         self.looks_one_hot = None if self.settings.tagging else inputs.looks_one_hot(batch, self.rules)
         able = self.rules.takes_plain_rows and self.store.array is not None and self.backend.shortcut is not None
-        self._takes_plain_rows = able and all(tally.takes_plain_rows for tally in self.tallies.values())
+        self._takes_plain_rows = able and self.log is None
 
     # To and from the host
 
-    def absorb(self, snapshot: Snapshot) -> None:
-        if self.tallies:
-            parts = self.snapshot().merge(snapshot).parts
-            self._absorbed = {name: part for name, part in parts.items() if name in self.tallies}
-            for tally in self.tallies.values():
-                tally.clear()
-        if len(snapshot.slots):
-            self.store.add(Increment(snapshot.slots, snapshot.sums))
-        self.grouped |= snapshot.grouped
+    def alone(self, rows: Rows | None = None, increment: Increment | None = None) -> Snapshot:
+        """What one batch adds, with the parts that the scores read. With no batch, what an empty one adds."""
+        added = self.settings.empty.snapshot() if increment is None else _snapshot(*increment.sums(), False, {})
+        if not self.settings.read_by_scores:
+            return added
+        log = Log(replace(self.settings.request, kinds=self.settings.read_by_scores), self.device)
+        if rows is not None:
+            log.add(rows)
+        return added._replace(parts=log.read())
 
-    def nothing(self) -> Snapshot:
-        """What an empty batch adds."""
-        parts = {name: tally.read() for name, tally in self._new_tallies(self.settings.read_by_scores).items()}
-        return self.settings.empty.snapshot()._replace(parts=parts)
+    def absorb(self, snapshot: Snapshot) -> None:
+        if len(snapshot.slots):
+            with Uninterrupted():
+                if self.log is not None:
+                    self.log.absorb(snapshot.parts)
+                self.store.add(Increment(snapshot.slots, snapshot.sums))
+        self.wide_rows |= snapshot.wide_rows
 
     def snapshot(self) -> Snapshot:
-        if self._absorbed is None:
-            parts = {name: tally.read() for name, tally in self.tallies.items()}
-        else:
-            parts = {name: part.merge(self.tallies[name].read()) for name, part in self._absorbed.items()}
-        return Snapshot(*_without_skipped(*self.store.read()), self.grouped, parts)
+        return _snapshot(*self.store.read(), self.wide_rows, {} if self.log is None else self.log.read())
 
 
-def _without_skipped(slots: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    start = int(len(slots) > 0 and slots[0] == 0)
-    return slots[start:], sums[start:]
+def _snapshot(found: np.ndarray, sums: np.ndarray, wide_rows: bool, parts: Any) -> Snapshot:
+    start = int(len(found) > 0 and found[0] == 0)  # what was skipped
+    return Snapshot(found[start:], sums[start:], wide_rows, parts)

@@ -15,23 +15,14 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 
 from torch_confmat._counting.layout import SKIPPED, occupied
 from torch_confmat._counting.stores import DenseStore
-from torch_confmat._metrics import portable
+from torch_confmat._metrics import packing
 from torch_confmat._metrics.state import State
-from torch_confmat._tallies import snapshot
+from torch_confmat._tallies import TALLIES, snapshot
+from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.snapshot import Snapshot
 
 _ANY = -1
-_CALLED = {
-    "kind": "the kind of metric",
-    "classes": "num_classes",
-    "mistakes": "keep_mistakes",
-    "exact_match": "scores (exact_match)",
-    "ranks": "scores (top-k)",
-    "curves": "curves, the ranking scores or from_logits",
-    "calibration": "curves or scores (ece)",
-    "groups": "group_by",
-    "samples": "keep_samples",
-}
+_CALLED = {"kind": "the kind of metric", "classes": "num_classes"} | {kind.name: kind.setting for kind in TALLIES}
 
 
 class UnpickledGroup:
@@ -48,14 +39,14 @@ class Ranks:
         """An all-reduce for a dense state. What has no fixed size, sparse cells and parts, is gathered."""
         state, ours = self._state, self._state.snapshot()
         self._agree(_fingerprint(ours, state.opening))
-        if self._gather is not None or state.tallies or not isinstance(state.store, DenseStore):
+        if self._gather is not None or state.log or not isinstance(state.store, DenseStore):
             return self._gathered(ours)
         table = state.store.table.to(self._wire, copy=True)
-        table[SKIPPED] = int(state.grouped)  # a free slot carries the flag
+        table[SKIPPED] = int(state.wide_rows)  # a free slot carries the flag
         dist.all_reduce(table, group=self._group)
         summed = table.cpu().numpy()
-        grouped, summed[SKIPPED] = bool(summed[SKIPPED]), 0
-        return Snapshot(*occupied(summed), grouped, {})
+        wide_rows, summed[SKIPPED] = bool(summed[SKIPPED]), 0
+        return Snapshot(*occupied(summed), wide_rows, {})
 
     def total_of(self, ours: Snapshot) -> Snapshot:
         self._agree(_ANY)
@@ -64,7 +55,7 @@ class Ranks:
     def _agree(self, fingerprint: int) -> None:
         """Compares the settings, in a message of one size. With unlike ones, what follows would abort or hang."""
         settings = self._state.settings
-        identity = settings.identity | {"mistakes": settings.keep_mistakes}
+        identity = settings.identity | {Mistakes.name: settings.keep_mistakes}
         hashes = [zlib.crc32(json.dumps(value).encode()) for value in identity.values()]
         if settings.class_names is None:
             hashes[list(identity).index("class_names")] = _ANY
@@ -95,13 +86,12 @@ class Ranks:
 
     def _gathered(self, ours: Snapshot) -> Snapshot:
         gather, settings = self._gather or gather_all_tensors, self._state.settings
-        tensors = portable.pack(ours, settings, portable.Share())
-        if self._state.tallies.keys() - {"mistakes"}:  # a spare byte, since some back ends cannot send nothing
-            tensors["arrays"] = torch.nn.functional.pad(tensors.get("arrays", tensors["header"][:0]), (0, 1))
+        tensors = packing.pack(ours, settings, packing.Share())
+        # A spare byte, since some back ends cannot send nothing.
+        tensors["arrays"] = torch.nn.functional.pad(tensors.get("arrays", tensors["header"][:0]), (0, 1))
         gathered = [gather(tensor.to(self._wire), group=self._group) for tensor in tensors.values()]
         each = [dict(zip(tensors, theirs, strict=True)) for theirs in zip(*gathered, strict=True)]
-        each = [one | ({"arrays": one["arrays"][:-1]} if "arrays" in one else {}) for one in each]
-        return snapshot.total([portable.unpack(one, settings)[0] for one in each])
+        return snapshot.total([packing.unpack(one | {"arrays": one["arrays"][:-1]}, settings)[0] for one in each])
 
 
 def _fingerprint(counted: Snapshot, opening: list[Tensor]) -> int:
@@ -122,7 +112,7 @@ def wire(group: Any, device: torch.device) -> torch.device:
     return torch.device("cpu" if "cpu" in served else served[0])  # with no index, that is the current one
 
 
-def own_share(group: Any) -> portable.Share:
+def own_share(group: Any) -> packing.Share:
     if dist.is_available() and dist.is_initialized() and not isinstance(group, UnpickledGroup):
-        return portable.Share(dist.get_rank(group), dist.get_world_size(group))
-    return portable.Share()
+        return packing.Share(dist.get_rank(group), dist.get_world_size(group))
+    return packing.Share()

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._result.arguments import Average
 from torch_confmat._result.classes import ClassNames, ClassRef
-from torch_confmat._result.questions import Average
 from torch_confmat._statistics.scores import HEADLINE
 from torch_confmat._statistics.thresholds import check_tunable
+from torch_confmat._tallies.curves import Curves
 
 
 class BinaryConfusionMetrics(BaseConfusionMetrics):
@@ -150,7 +151,7 @@ def able_to_tune(metric: BaseConfusionMetrics, score: str) -> BaseConfusionMetri
         raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
     twin = copy.deepcopy(metric)
     twin.reset()
-    if "curves" not in twin._settings.needs:
+    if Curves not in twin._settings.needs:
         twin.curves = True
     check_tunable(twin._settings.empty.parse(score))
     return twin

@@ -11,7 +11,7 @@ from torch_confmat._counting.layout import Layout, coalesce
 from torch_confmat._result.classes import ClassRef, find, several
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.record import Record, describe_threshold
-from torch_confmat._tallies.protocol import Regrouping
+from torch_confmat._tallies.part import Regrouping
 
 
 def same_names(a: Record, b: Record) -> bool:
@@ -86,13 +86,13 @@ def _renamed(record: Record, coarse: Sequence[str], names: Sequence[str]) -> Rec
     policy = record.policy
     ignored = None if policy.ignored is None else regroup((policy.ignored,), "ignored")[0]
     layout = Layout("multiclass", len(names))
-    parts = {name: part.regrouped(Regrouping(move, layout)) for name, part in record.parts.items()}
+    parts = {kind: part.regrouped(Regrouping(move, layout)) for kind, part in record.parts.items()}
     return replace(
         record,
         counts=Counts(layout, *coalesce(move(record.counts.index), record.counts.values)),
         names=tuple(names),
         policy=replace(policy, ignored=ignored, excluded=regroup(policy.excluded, "excluded from the averages")),
-        parts={name: part for name, part in parts.items() if part is not None},
+        parts={kind: part for kind, part in parts.items() if part is not None},
         asked=record.asked._replace(
             scores=tuple(each for each in record.asked.scores if not record.parse(each[1]).row.needs)
         ),

@@ -13,7 +13,10 @@ from typing import NamedTuple
 
 from torch_confmat._result import saved
 from torch_confmat._statistics.record import Record
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.samples import Samples
 
 # A run is a chain of stretches, one for each time that it was started or resumed. For each: its id and its last step.
 Lineage = Mapping[str, int]
@@ -103,14 +106,15 @@ def _files(folder: Path) -> list[re.Match[str]]:
 
 def thinned(record: Record) -> Record:
     """Without its bulky parts, but with the most confident mistakes. The same record if it has none."""
-    parts = {name: part for name, part in record.parts.items() if name not in ("samples", "curves")}
-    groupings = record.scorer.part("groups").by_name.values() if "groups" in parts else []
-    if sum(22 * len(each.index) + len(json.dumps(each.keys.tolist())) for each in groupings) > _ROOM_OF_A_PART:
-        del parts["groups"]
+    parts = {kind: part for kind, part in record.parts.items() if kind not in (Samples, Curves)}
+    groupings = parts[Groupings].by_name.values() if Groupings in parts else []
+    entries = sum(len(sums.values) for each in groupings for sums in each.sums.values())
+    if 22 * entries + sum(len(json.dumps(each.keys.tolist())) for each in groupings) > _ROOM_OF_A_PART:
+        del parts[Groupings]
     kept = None if record.multilabel else record.mistakes(5000)
     if kept is not None and not any(math.isnan(entry.margin) for entry in kept.entries):  # hard labels have no order
         fitting = _ROOM_OF_A_PART // (32 + max((len(json.dumps(entry.id)) for entry in kept.entries), default=0))
-        parts["mistakes"] = kept if len(kept.entries) <= fitting else Mistakes(fitting, kept.entries[:fitting])
-    lost = [name for name, part in record.parts.items() if parts.get(name) is not part]
-    lost = ["its less confident mistakes" if name == "mistakes" else name for name in lost]
+        parts[Mistakes] = kept if len(kept.entries) <= fitting else Mistakes(fitting, kept.entries[:fitting])
+    lost = [kind.called for kind, part in record.parts.items() if parts.get(kind) is not part]
+    lost = [f"its less confident {name}" if name == Mistakes.called else name for name in lost]
     return replace(record, parts=parts).remarking(_THINNED.format(", ".join(lost))) if lost else record

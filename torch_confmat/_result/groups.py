@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from torch_confmat._result import questions
-from torch_confmat._result.questions import Default, public
-from torch_confmat._statistics import resampling
-from torch_confmat._statistics.grouped import Grouped, telling_score
-from torch_confmat._statistics.intervals import check_level
+from torch_confmat._compat import pickles
+from torch_confmat._result import arguments
+from torch_confmat._result.arguments import Default, public
+from torch_confmat._statistics.by_group import ByGroup, telling_score, value
+from torch_confmat._statistics.intervals import intervals
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.keys import Key
@@ -40,34 +40,47 @@ class Groups(Mapping[Key, Any]):
     (0.75, [[0, 1], [0, 1]])
     """
 
-    def __init__(self, grouped: Grouped, as_result: Callable[[Record], Any]) -> None:
-        self._grouped, self._as_result = grouped, as_result
+    def __init__(self, by_group: ByGroup, as_result: Callable[[Record], Any]) -> None:
+        self._by_group, self._as_result = by_group, as_result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"result": self._as_result(self._by_group.record), "grouping": self._by_group.name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "result" not in state:
+            old = state["_grouped"]
+            state = {"result": state["_as_result"](pickles.upgraded_record(old.record)), "grouping": old.name}
+        vars(self).update(vars(state["result"].by(state["grouping"])))
 
     @cached_property
     def _places(self) -> dict[Key, int]:
         return {key: place for place, key in enumerate(self)}
 
     def __getitem__(self, key: Any) -> Any:
-        return self._as_result(self._grouped.member(self._places[key.item() if hasattr(key, "item") else key]))
+        return self._as_result(self._by_group.member(self._places[key.item() if hasattr(key, "item") else key]))
 
     def __iter__(self) -> Iterator[Key]:
-        return iter(self._grouped.keys.tolist())
+        return iter(self._by_group.keys.tolist())
 
     def __len__(self) -> int:
-        return len(self._grouped.keys)
+        return len(self._by_group.keys)
 
-    def _name(self, name: str | None, average: str | None, one_number: bool = False) -> Name:
-        record = self._grouped.record
-        if name is None:
-            return telling_score(record, self._grouped.name)
-        parsed = questions.one_number(record, name, average) if one_number else record.parse(name, average)
-        if parsed.grouping not in (None, self._grouped.name) or parsed.across == "worst":
-            raise ValueError(f"Give the score of one group, such as {parsed.base!r}, not {name!r}.")
-        return parsed.pooled()
+    def _name(
+        self, text: str | None, average: str | None, one_number: bool = False, ignore_empty: bool = False
+    ) -> Name:
+        """As the name of the mean over these groups."""
+        record, grouping = self._by_group.record, self._by_group.name
+        if text is None:
+            name = telling_score(record, grouping)
+        else:
+            name = arguments.one_number(record, text, average) if one_number else record.parse(text, average)
+        if name.grouping not in (None, grouping) or name.across not in (None, "mean"):
+            raise ValueError(f"Give the score of one group, such as {name.base!r}, not {text!r}.")
+        return name._replace(across="mean", grouping=grouping, ignore_empty=ignore_empty)
 
     def score(self, name: str, average: Default | None = "auto", *, ignore_empty: bool = False) -> Any:
         """The mean over the groups of each one's score."""
-        return public(self._grouped.mean(self._name(name, average), ignore_empty))
+        return public(value(self._by_group.record, self._name(name, average, False, ignore_empty)))
 
     def interval(
         self,
@@ -79,30 +92,28 @@ class Groups(Mapping[Key, Any]):
         seed: int = 0,
     ) -> tuple[Any, Any]:
         """Of that mean, by resampling the groups."""
-        check_level(level)
-        grouping = self._grouped.name
-        mean = self._name(name, average)._replace(across="mean", grouping=grouping)
-        low, high = resampling.interval(self._grouped.record, mean, grouping, level, seed, ignore_empty)
-        return public(low), public(high)
+        [bounds] = intervals(self._by_group.record, [self._name(name, average, False, ignore_empty)], level, seed)
+        assert bounds is not None
+        return public(bounds[0]), public(bounds[1])
 
     def worst(
         self, k: int = 5, score: str | None = None, average: Default = "auto", *, ignore_empty: bool = False
     ) -> list[GroupScore]:
         """The `k` worst groups, worst first. The default score is the one that the groups print."""
-        grouped, name = self._grouped, self._name(score, average, one_number=True)
-        values, order = grouped.scores(name, ignore_empty), grouped.worst_first(name, ignore_empty)
-        order = order[~np.isnan(values[order])][: questions.how_many(k)]
-        return [*map(GroupScore, *(each[order].tolist() for each in (grouped.keys, values, grouped.sizes)))]
+        by_group, name = self._by_group, self._name(score, average, True, ignore_empty)
+        values, order = by_group.each(name), by_group.worst_first(name)
+        order = order[~np.isnan(values[order])][: arguments.how_many(k)]
+        return [*map(GroupScore, *(each[order].tolist() for each in (by_group.keys, values, by_group.sizes)))]
 
     def to_pandas(self, *, ignore_empty: bool = False, escape_formulas: bool = False) -> "DataFrame":
         """A line for each group, worst first, with its size and scores. Needs the `pandas` extra."""
-        return groups.frame(self._grouped, ignore_empty, escape_formulas)
+        return groups.frame(self._by_group, ignore_empty, escape_formulas)
 
     def plot(self, ax: "Axes | None" = None, *, score: str | None = None) -> "tuple[Figure, Axes]":
         """The spread of the groups' scores. Needs the `plot` extra."""
         from torch_confmat._views import group_figure
 
-        return group_figure.draw(self._grouped, self._name(score, "auto", one_number=True), ax)
+        return group_figure.draw(self._by_group, self._name(score, "auto", one_number=True).pooled(), ax)
 
     def __repr__(self) -> str:
-        return groups.render(self._grouped)
+        return groups.render(self._by_group)

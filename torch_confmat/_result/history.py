@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch_confmat._result import released_page, saved
+from torch_confmat._compat import page as released_page
+from torch_confmat._result import saved
 from torch_confmat._result.evaluations import Evaluation, Folder, Lineage, thinned
 from torch_confmat._result.files import write_atomically
 from torch_confmat._result.matrix import ConfusionMatrix, record_of

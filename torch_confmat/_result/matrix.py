@@ -10,19 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._result import algebra, given, questions, saved
+from torch_confmat._result import algebra, arguments, comparing, outside_counts, saved
+from torch_confmat._result.arguments import Default, public
 from torch_confmat._result.classes import ClassNames, ClassRef, check_names, find_excluded
 from torch_confmat._result.files import write_atomically
 from torch_confmat._result.groups import Groups
-from torch_confmat._result.questions import Default, public
-from torch_confmat._statistics import curves, thresholds
+from torch_confmat._statistics import curves, paired, thresholds
+from torch_confmat._statistics.by_group import ByGroup, value
 from torch_confmat._statistics.changes import Changes
-from torch_confmat._statistics.grouped import Grouped, value
 from torch_confmat._statistics.intervals import intervals
 from torch_confmat._statistics.paired import PairedTest
-from torch_confmat._statistics.record import GROUPED_NOTE, Confusion, Record
+from torch_confmat._statistics.record import WIDE_ROWS_NOTE, Confusion, Record
 from torch_confmat._statistics.scorer import Policy, Ranking
-from torch_confmat._views import frames, page, plain, text
+from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._views import dataframes, page, summary, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,8 +70,8 @@ class ConfusionMatrix:
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
     ) -> None:
         if hasattr(counts, "columns"):
-            counts, class_names = given.read_table(counts, class_names)
-        cells = given.read_counts(counts)
+            counts, class_names = outside_counts.read_table(counts, class_names)
+        cells = outside_counts.read_counts(counts)
         names = check_names(class_names, cells.layout.size, "the number of classes in counts")
         policy = Policy(zero_division, excluded=find_excluded(exclude_from_average, names, cells.layout))
         self._record = Record(cells, names, policy)
@@ -116,7 +117,7 @@ class ConfusionMatrix:
     @property
     def threshold(self) -> float | tuple[float, ...] | None:
         """The threshold that was counted at, or one for each label. None if there was none, or several."""
-        return questions.one_or_each(self._record.threshold)
+        return arguments.one_or_each(self._record.threshold)
 
     @overload
     def score(self, name: str, average: Default = "auto", *, beta: float | None = None, of: ClassRef) -> float: ...
@@ -131,9 +132,9 @@ class ConfusionMatrix:
         >>> result.score("recall", average=None), result.score("recall", of="dog")
         (tensor([0.7500, 1.0000], dtype=torch.float64), 0.75)
         """
-        record, parsed, place = questions.about(self._record, name, average, beta, of)
+        record, parsed, place = arguments.about(self._record, name, average, beta, of)
         found = value(record, parsed)[place]
-        questions.warn_if_loose(record, parsed)
+        arguments.warn_if_loose(record, parsed)
         return public(found)
 
     def interval(
@@ -153,16 +154,16 @@ class ConfusionMatrix:
         >>> round(low, 3), round(high, 3)
         (0.826, 0.945)
         """
-        record, parsed, place = questions.about(self._record, name, average, beta, of)
+        record, parsed, place = arguments.about(self._record, name, average, beta, of)
         [bounds] = intervals(record, [parsed], level, seed, cluster)
         assert bounds is not None
-        if record.grouped and not (cluster or parsed.grouping):
-            warnings.warn(GROUPED_NOTE, stacklevel=2)
+        if record.wide_rows and not (cluster or parsed.grouping):
+            warnings.warn(WIDE_ROWS_NOTE, stacklevel=2)
         return public(bounds[0][place]), public(bounds[1][place])
 
     def error_bound(self, name: str, average: Default | None = "auto") -> Any:
         """How far a ranking score can be from the exact one, in the form that `score` gives. 0.0 when it is exact."""
-        record, parsed, _ = questions.about(self._record, name, average)
+        record, parsed, _ = arguments.about(self._record, name, average)
         if isinstance(parsed.row, Ranking) and not parsed.grouping:
             return public(parsed.row.value_and_bound(record.scorer, parsed.average)[1])
         return public(np.zeros_like(value(record, parsed)))
@@ -175,7 +176,7 @@ class ConfusionMatrix:
         >>> result.curve("roc").tpr.tolist()
         [0.0, 0.5, 1.0, 1.0]
         """
-        return curves.curve(self._record.scorer, kind, questions.which(self._record, of), torch.from_numpy)
+        return curves.curve(self._record.scorer, kind, arguments.which(self._record, of), torch.from_numpy)
 
     def best_threshold(self, score: str = "f1", *, at_least: Mapping[str, float] | None = None) -> Any:
         """The probability at which `score` is best while each score in `at_least` reaches its floor.
@@ -188,12 +189,12 @@ class ConfusionMatrix:
         (0.2, 1.0)
         """
         record = self._record
-        found = thresholds.best(record, record.parse(score), questions.floors(record, at_least))
+        found = thresholds.best(record, record.parse(score), arguments.floors(record, at_least))
         return public(found if record.multilabel else found[0])
 
     def at_threshold(self, threshold: Any) -> "ConfusionMatrix":
         """The result that a metric with this threshold, or one for each label, would have given."""
-        return self._of(thresholds.moved(self._record, questions.thresholds(threshold, self._record.layout.matrices)))
+        return self._of(thresholds.moved(self._record, arguments.thresholds(threshold, self._record.layout.matrices)))
 
     def by(self, grouping: str) -> Groups:
         """A result for each group, from a metric with `group_by`.
@@ -203,7 +204,7 @@ class ConfusionMatrix:
         >>> result.by("site").worst(1, "accuracy")
         [GroupScore(key='b', value=0.5, size=2)]
         """
-        return Groups(Grouped(self._record, grouping), self._of)
+        return Groups(ByGroup.of(self._record, grouping), self._of)
 
     def paired_test(
         self,
@@ -222,9 +223,8 @@ class ConfusionMatrix:
         >>> round(new.paired_test(old).p_value, 5)
         0.03125
         """
-        return questions.paired_test(
-            self._record, record_of(before, "paired_test"), score, average, cluster, level, seed
-        )
+        new, old = algebra.aligned(self._record, record_of(before, "paired_test"))
+        return paired.paired_test(new, old, arguments.one_number(new, score, average), cluster, level, seed)
 
     def normalized(self, over: Literal["true", "pred", "all", "actual", "predicted"] = "true") -> Tensor:
         """The counts as shares of their row ("true"), their column ("pred") or the matrix ("all"). Empty ones stay 0.
@@ -250,7 +250,7 @@ class ConfusionMatrix:
         >>> ConfusionMatrix([[6, 2], [1, 9]], ["dog", "cat"]).top_confusions(1)
         [Confusion(actual='dog', predicted='cat', count=2, rate=0.25)]
         """
-        return self._record.confusions(questions.how_many(k))
+        return self._record.confusions(arguments.how_many(k))
 
     def mistakes(self, actual: ClassRef | None = None, predicted: ClassRef | None = None) -> list[Mistake]:
         """The kept mistakes, most confident first. Give a class's name or index to see one row, column or cell.
@@ -262,14 +262,14 @@ class ConfusionMatrix:
         [Mistake(id='a.png', actual='dog', predicted='cat', margin=3.0)]
         """
         record, side = self._record, self._record.layout.side
-        row, column = questions.which(record, actual), questions.which(record, predicted)
+        row, column = arguments.which(record, actual), arguments.which(record, predicted)
 
         def wanted(cell: int) -> bool:
             if record.multilabel:  # a label is actual in its false negatives, and predicted in its false positives
                 return row in (None, cell // 4 if cell & 2 else -1) and column in (None, cell // 4 if cell & 1 else -1)
             return row in (None, cell // side) and column in (None, cell % side)
 
-        kept = record.mistakes() or record.scorer.part("mistakes")
+        kept = record.mistakes() or record.part(Mistakes)
         return [Mistake(key, *record.cell_names(cell), margin) for key, cell, margin in kept.entries if wanted(cell)]
 
     def compare(self, other: "ConfusionMatrix", k: int = 5, average: Default = "auto") -> Comparison:
@@ -279,7 +279,7 @@ class ConfusionMatrix:
         >>> after.compare(before).scores["accuracy"]
         ScoreChange(before=0.75, after=1.0, change=0.25)
         """
-        return Comparison(**vars(questions.compare(self._record, record_of(other, "compare"), k, average)))
+        return Comparison(**vars(comparing.compare(self._record, record_of(other, "compare"), k, average)))
 
     def merge_classes(self, mapping: Mapping[Any, Any]) -> "ConfusionMatrix":
         """Rolls classes up, from `{fine: coarse}` or `{coarse: [fine, ...]}`. Classes not named stay as they are.
@@ -304,14 +304,14 @@ class ConfusionMatrix:
 
         if kind == "matrix":
             return figure.draw(self._record, ax)
-        return curve_figure.draw(self._record, kind, questions.which(self._record, of), ax)
+        return curve_figure.draw(self._record, kind, arguments.which(self._record, of), ax)
 
-    def to_pandas(self, table: frames.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
+    def to_pandas(self, table: dataframes.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
         """The matrix, the per-class scores, every confusion, or the kept rows. Needs the `pandas` extra.
 
         With `escape_formulas`, a name or id that a spreadsheet would run as a formula gets a leading apostrophe.
         """
-        return frames.build(self._record, table, escape_formulas)
+        return dataframes.build(self._record, table, escape_formulas)
 
     def to_dict(self) -> dict[str, Any]:
         """The table's figures as plain JSON values, with None for NaN.
@@ -319,7 +319,7 @@ class ConfusionMatrix:
         >>> ConfusionMatrix([[3, 1], [0, 4]], ["dog", "cat"]).to_dict()["classes"]["dog"]["recall"]
         0.75
         """
-        return plain.figures(self._record)
+        return summary.figures(self._record)
 
     def to_html(
         self, path: str | os.PathLike[str], *, title: str = "Confusion matrix", show: Callable[[Any], Any] | None = None
@@ -350,7 +350,7 @@ class ConfusionMatrix:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConfusionMatrix):
             return NotImplemented
-        return questions.same(self._record, other._record)
+        return comparing.same(self._record, other._record)
 
     def __str__(self) -> str:
         return text.render(self._record)

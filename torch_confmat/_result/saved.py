@@ -12,15 +12,14 @@ import numpy as np
 from torch_confmat._counting.layout import FAULT_NAMES, Layout
 from torch_confmat._result.classes import check_names
 from torch_confmat._result.files import local_path, write_atomically
-from torch_confmat._result.given import check_values
+from torch_confmat._result.outside_counts import check_values
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.record import Asked, Record
 from torch_confmat._statistics.scorer import EMPTY_RULES, Policy
-from torch_confmat._tallies import snapshot
+from torch_confmat._tallies import stored
 from torch_confmat._tallies.mistakes import MAX_MISTAKES
 
 FORMAT = "torch_confmat.ConfusionMatrix"
-VERSION = 2
 MAX_BYTES = 1 << 30
 
 # Each optional field, and what its absence means.
@@ -35,7 +34,10 @@ _OPTIONAL: dict[str, Any] = {
 
 
 def document(record: Record) -> dict[str, Any]:
-    policy, (fields, arrays) = record.policy, snapshot.dump(record.parts)
+    policy, (fields, arrays) = (
+        record.policy,
+        stored.dump(record.parts, np.stack([record.counts.index, record.counts.values])),
+    )
     optional = {
         "threshold": record.threshold,
         "scores": dict(record.asked.scores),
@@ -56,7 +58,7 @@ def document(record: Record) -> dict[str, Any]:
         "ignored": policy.ignored,
         "excluded": policy.excluded,
         "invalid": record.invalid,
-        "grouped": record.grouped,
+        "grouped": record.wide_rows,
         **fields,
         "cells": record.counts.index.tolist(),
         "counts": record.counts.values.tolist(),
@@ -95,9 +97,9 @@ def loads(text: str | bytes, path: str | os.PathLike[str]) -> Record:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved result: it lacks the format marker that ConfusionMatrix.save writes.")
     version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int) and version > stored.VERSION:
         raise ValueError(
-            f"{path} has format version {version}, newer than the {VERSION} that this release reads. Upgrade "
+            f"{path} has format version {version}, newer than the {stored.VERSION} that this release reads. Upgrade "
             "torch_confmat."
         )
     try:
@@ -153,7 +155,8 @@ def _decode(document: dict[str, Any]) -> Record:
     for entry in document["mistakes"]:
         _expect(len(entry) == 3 and type(entry[0]) in (int, str) and type(entry[1]) is int, "mistakes")
         _expect(0 <= entry[1] < layout.cells and (entry[2] is None or entry[2] >= 0), "mistakes")
-    parts = snapshot.load(document, base64.b64decode(get("arrays", str)) if document["version"] > 1 else b"")
+    arrays = base64.b64decode(get("arrays", str)) if document["version"] > 1 else b""
+    parts = stored.load(document, arrays, np.stack([index, values]), layout)
 
     threshold = None if get("threshold", list, null) is None else tuple(map(float, items("threshold", int, float)))
     _expect(

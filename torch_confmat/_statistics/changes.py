@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_confmat._counting.layout import Layout
+from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.counts import Counts
-from torch_confmat._statistics.grouped import value
 from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import Record, describe_threshold, largest
-from torch_confmat._statistics.replay import NotKept
 from torch_confmat._statistics.scorer import divide
 from torch_confmat._statistics.scores import of_counts
+from torch_confmat._tallies.rows import NotKept
 
 NO_TEST = (
     "No change is marked significant: on the same samples that depends on which ones changed, and two matrices do not "

@@ -1,10 +1,8 @@
 """The plain data that scores and views are computed from: occupied cells, and their sums by class."""
 
-import copy
-from collections.abc import Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,98 +10,138 @@ from torch.nn.functional import embedding_bag
 
 from torch_confmat._counting.layout import Layout, coalesce
 
+# For each occupied cell: the class that it adds to, counted through all the matrices of a layout, and how much.
+Statistic = Callable[["Counts"], tuple[np.ndarray, np.ndarray]]
+# Which sums of units to make: each unit of a slice by itself, or all, as often as each column of an array says.
+Weights = slice | np.ndarray
+
+
+class Matrices:
+    """One matrix or a batch of them, as a score reads it.
+
+    Sums by class have the batch's axis, if there is one, and then the class axis. Multilabel counts have a label axis
+    between the two.
+    """
+
+    layout: Layout
+    places: np.ndarray | None = None  # the classes' own indices, if some were left out
+
+    def add_up(self, statistic: Statistic, length: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def by_class(self, statistic: Statistic) -> np.ndarray:
+        layout = self.layout
+        sums = self.add_up(statistic, layout.matrices * layout.side)
+        return sums.reshape(*sums.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
+
+    @cached_property
+    def sums(self) -> "Sums":
+        return Sums(self.by_class(_hits), self.by_class(_alarms), self.by_class(_misses))
+
+
+def _hits(counts: "Counts") -> tuple[np.ndarray, np.ndarray]:
+    return counts.row, counts.values * counts.right
+
+
+def _misses(counts: "Counts") -> tuple[np.ndarray, np.ndarray]:
+    return counts.row, counts.errors
+
+
+def _alarms(counts: "Counts") -> tuple[np.ndarray, np.ndarray]:
+    several = counts.layout.matrices > 1
+    return counts.row - counts.actual + counts.predicted if several else counts.predicted, counts.errors
+
 
 @dataclass(frozen=True, eq=False)
-class Counts:
-    """The occupied cells by flat index, so no size of matrix is ever built whole.
-
-    `values` may have leading axes, which score as a batch of matrices. Sums by class have those axes and then the
-    class axis; multilabel counts have a label axis between the two.
-    """
+class Counts(Matrices):
+    """The occupied cells by flat index, so no size of matrix is ever built whole."""
 
     layout: Layout
     index: np.ndarray
     values: np.ndarray
-    places: np.ndarray | None = field(default=None, kw_only=True)  # the classes' own indices, if some were left out
+    places: np.ndarray | None = field(default=None, kw_only=True)
+
+    # For each occupied cell. Every use needs these, and `forward` would notice the cost of making them lazy.
+    row = actual = predicted = right = errors = np.empty(0, np.int64)
 
     def __post_init__(self) -> None:
-        side = self.layout.side
-        rows, predicted = np.divmod(self.index, side)
-        actual = rows % side if self.layout.matrices > 1 else rows
-        # Every use needs these, and `forward` would notice the cost of making them lazy.
-        self.__dict__.update(_rows=rows, actual=actual, predicted=predicted, right=actual == predicted)
-
-    # For each occupied cell.
-    _rows = actual = predicted = right = np.empty(0, np.int64)
+        row, predicted = np.divmod(self.index, self.layout.side)
+        actual = row % self.layout.side if self.layout.matrices > 1 else row
+        right = actual == predicted
+        self.__dict__.update(row=row, actual=actual, predicted=predicted, right=right, errors=self.values * ~right)
 
     @cached_property
     def label(self) -> np.ndarray:
-        return self._rows // self.layout.side
+        return self.row // self.layout.side
+
+    def add_up(self, statistic: Statistic, length: int) -> np.ndarray:
+        return np.bincount(*statistic(self), length).astype(np.float64, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class UnitSums:
+    """What each of `units` adds to each of `length` sums: a sparse matrix."""
+
+    owner: np.ndarray
+    places: np.ndarray
+    amounts: np.ndarray
+    units: int
+    length: int
+
+    def under(self, weights: Weights) -> np.ndarray:
+        """A line of sums for each unit of a slice, or for each column of an array."""
+        if isinstance(weights, slice):
+            index, amounts = self._by_unit
+            first, last, _ = (end * self.length for end in weights.indices(self.units))
+            span = slice(*index.searchsorted([first, last]))
+            return np.bincount(index[span] - first, amounts[span], last - first).reshape(-1, self.length) * 1.0
+        owners, starts, each = self._by_place
+        times = torch.from_numpy(weights)
+        dtype = torch.promote_types(times.dtype, each.dtype)
+        sums = embedding_bag(owners, times.to(dtype), starts, mode="sum", per_sample_weights=each.to(dtype))
+        return sums.numpy().T.astype(np.float64, order="C")
 
     @cached_property
-    def sums(self) -> "Sums":
-        columns = self.predicted if self.layout.matrices == 1 else self._rows - self.actual + self.predicted
-        hits = self.values * self.right
-        misses, by_class = self.values - hits, self._by_class
-        return Sums(
-            by_class(self._rows, hits, "tp"), by_class(columns, misses, "fp"), by_class(self._rows, misses, "fn")
-        )
+    def _by_unit(self) -> tuple[np.ndarray, np.ndarray]:
+        return coalesce(self.owner * self.length + self.places, self.amounts)
 
-    def total_of(self, per_cell: np.ndarray) -> np.ndarray:
-        """For each matrix, the sum of its counts, each multiplied by its cell's entry in `per_cell`."""
-        return self._by_class(self._rows, self.values * per_cell, per_cell.tobytes()).sum(-1)
-
-    def _by_class(self, classes: np.ndarray, values: np.ndarray, what: Hashable) -> np.ndarray:
-        layout = self.layout
-        sums = self._add_up(classes, values, layout.matrices * layout.side, what)
-        return sums.reshape(*sums.shape[:-1], layout.size, 2) if layout.kind == "multilabel" else sums
-
-    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int, what: Hashable) -> np.ndarray:
-        if values.ndim == 1:
-            return np.bincount(classes, values, length).astype(np.float64, copy=False)
-        if len(classes) * length <= 4096:
-            return values @ (classes[:, None] == np.arange(length)).astype(np.float64)
-        return np.stack([np.bincount(classes, row, length) for row in values])
+    @cached_property
+    def _by_place(self) -> list[torch.Tensor]:
+        index, amounts = coalesce(self.places * self.units + self.owner, self.amounts)
+        # Float32 is several times quicker, and exact for whole numbers whose sums stay far below 2^24.
+        amounts = amounts.astype(np.float32 if amounts.dtype.kind == "i" and amounts.sum() < 2**21 else np.float64)
+        starts = index.searchsorted(np.arange(self.length) * self.units)
+        return [torch.from_numpy(each) for each in (index % self.units, starts, amounts)]
 
 
 @dataclass(frozen=True, eq=False)
-class Stacked(Counts):
-    """A batch of `height` matrices, each with cells of its own: `owner` says whose a cell is."""
+class UnitCounts:
+    """Cells that belong to `units` rows or groups. `owner` says whose each is."""
 
+    cells: Counts
     owner: np.ndarray
-    height: int
+    units: int
+    _known: dict[Statistic, UnitSums] = field(default_factory=dict)
 
-    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int, what: Hashable) -> np.ndarray:
-        return super()._add_up(self.owner * length + classes, values, self.height * length, what).reshape(-1, length)
+    def sums_of(self, statistic: Statistic, length: int) -> UnitSums:
+        if statistic not in self._known:
+            self._known[statistic] = UnitSums(self.owner, *statistic(self.cells), self.units, length)
+        return self._known[statistic]
+
+    @classmethod
+    def of_cells(cls, layout: Layout, index: np.ndarray) -> "UnitCounts":
+        """Each cell is a unit, so weights are counts."""
+        return cls(Counts(layout, index, np.ones(len(index))), np.arange(len(index)), len(index))
 
 
-@dataclass(frozen=True, eq=False)
-class Resampled(Counts):
-    """A batch of matrices, each the sum of the same units, taken as often as a column of `times` says."""
+class Weighted(Matrices):
+    """A batch of matrices, each a sum of the same units."""
 
-    owner: np.ndarray
-    times: np.ndarray  # (units, matrices)
-    _shares: dict[Any, Any] = field(default_factory=dict)  # what each unit adds to each sum; worked out once
+    def __init__(self, units: UnitCounts, weights: Weights) -> None:
+        self.layout, self._units, self._weights = units.cells.layout, units, weights
 
-    def taken(self, times: np.ndarray) -> "Resampled":
-        """Shares what is known of the cells, so call it only on counts that have not been scored."""
-        twin = copy.copy(self)
-        twin.__dict__["times"] = times
-        return twin
-
-    def _add_up(self, classes: np.ndarray, values: np.ndarray, length: int, what: Hashable) -> np.ndarray:
-        units = len(self.times)
-        if what not in self._shares:
-            index, amounts = coalesce(classes * units + self.owner, values.astype(np.float64))
-            # Float32 is several times quicker, and exact for whole numbers whose sums stay far below 2^24.
-            amounts = amounts.astype(np.float32 if values.dtype.kind == "i" and amounts.sum() < 2**21 else np.float64)
-            starts = index.searchsorted(np.arange(length) * units)
-            self._shares[what] = [*map(torch.from_numpy, (index % units, starts, amounts))]
-        owners, starts, amounts = self._shares[what]
-        # A sparse matrix times a dense one.
-        times = torch.from_numpy(self.times).to(amounts.dtype)
-        sums = embedding_bag(owners, times, starts, mode="sum", per_sample_weights=amounts)
-        return sums.numpy().T.astype(np.float64, order="C")
+    def add_up(self, statistic: Statistic, length: int) -> np.ndarray:
+        return self._units.sums_of(statistic, length).under(self._weights)
 
 
 class Sums:

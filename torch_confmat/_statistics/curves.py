@@ -7,6 +7,8 @@ import numpy as np
 
 from torch_confmat._statistics import ranking
 from torch_confmat._statistics.scorer import Scorer, class_levels, divide, pooled_levels
+from torch_confmat._tallies.calibration import Calibration
+from torch_confmat._tallies.curves import Curves
 
 KINDS = ("roc", "pr", "calibration")
 
@@ -44,7 +46,7 @@ def curve(scorer: Scorer, kind: str, of: int | None, convert: Callable[[np.ndarr
         raise ValueError(f"Unknown curve {kind!r}. Choose from: {', '.join(map(repr, KINDS))}.")
     if kind == "calibration":
         return CalibrationCurve(*map(convert, _calibration(scorer, of)))
-    curves, levels = scorer.part("curves"), pooled_levels(scorer) if of is None else class_levels(scorer, of)
+    curves, levels = scorer.part(Curves), pooled_levels(scorer) if of is None else class_levels(scorer, of)
     low, high = (ranking.as_probability(curves, end) for end in ranking.ends(curves, levels.keys))
     thresholds = 1 - high if scorer.kind == "binary" and of == 0 else low
     hits, alarms = (np.append(each, 0) for each in levels.at_or_above())
@@ -59,7 +61,7 @@ def _calibration(scorer: Scorer, of: int | None) -> tuple[np.ndarray, np.ndarray
         whose = "top" if scorer.kind == "multiclass" else "positive"
         raise ValueError(f"The calibration curve is that of the {whose} class's probability. Leave `of` out.")
     columns = slice(None) if scorer.kind != "multilabel" else scorer.averaged if of is None else [of]
-    count, hits, confidence = (each[columns].sum(0) for each in scorer.part("calibration").totals())
+    count, hits, confidence = (each[columns].sum(0) for each in scorer.part(Calibration).totals())
     held = count > 0
     return confidence[held] / count[held], hits[held] / count[held], count[held]
 

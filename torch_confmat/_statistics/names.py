@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from torch_confmat._counting.layout import Layout
-from torch_confmat._statistics.scorer import Policy, Score
+from torch_confmat._statistics.scorer import Policy, Row
 from torch_confmat._statistics.scores import ALIASES, SCORES, top_k
 
 AVERAGES = ("macro", "micro", "weighted", None)
@@ -14,11 +14,12 @@ _GRAMMAR = re.compile(r"(.+?)(?:_(macro|micro|weighted|per_class))?(?:_(mean|wor
 class Name(NamedTuple):
     text: str
     base: str  # as it stands in the table
-    row: Score
+    row: Row
     average: str | None  # the name's own, or else the one given beside it
     across: str | None = None  # "mean" or "worst"
     grouping: str | None = None
     k: int = 0
+    ignore_empty: bool = False  # in a group, leave out a class that has no target
 
     def per_class(self, kind: str) -> bool:
         return self.average is None and self.row.by_class(kind)

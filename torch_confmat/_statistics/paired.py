@@ -2,19 +2,20 @@
 
 import math
 from dataclasses import replace
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from torch_confmat._counting.layout import coalesce
-from torch_confmat._statistics import ranking, resampling
-from torch_confmat._statistics.grouped import Grouped, value
+from torch_confmat._statistics import methods, ranking, resampling
+from torch_confmat._statistics.by_group import ByGroup, value
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.replay import NotKept, Replay
-from torch_confmat._statistics.scorer import Score, Share
+from torch_confmat._statistics.scorer import Row, Share
+from torch_confmat._statistics.units import Units
+from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.keys import Key
+from torch_confmat._tallies.rows import NotKept
 from torch_confmat._tallies.samples import Samples
 
 RESAMPLES = 1000
@@ -43,32 +44,30 @@ class PairedTest(NamedTuple):
 
 def paired_test(after: Record, before: Record, name: Name, cluster: str | None, level: float, seed: int) -> PairedTest:
     """The two records have the same classes."""
+    methods.check_level(level)
     before = replace(before, policy=after.policy)  # so that a changed setting does not pass for a changed model
-    if cluster is None:
-        new, old = _same_samples(after, before)
-        keys, gain = new.ids, _wrong(old, before, name).astype(int) - _wrong(new, after, name)
-    else:
-        groups = _same_groups(after, before, cluster)
-        keys, gain = groups[0].keys, groups[0].scores(name) - groups[1].scores(name)
-        gain = gain if name.row.higher_is_better else -gain
-    difference, z = float(value(after, name) - value(before, name)), NormalDist().inv_cdf((1 + level) / 2)
+    cluster = methods.grouping_of(name, cluster)
+    keys = _same_samples(after, before) if cluster is None else _same_groups(after, before, cluster)
+    new, old = methods.units_of(after, cluster), methods.units_of(before, cluster)
+    gain = _merit(new, name) - _merit(old, name)
+    difference, z = float(value(after, name) - value(before, name)), resampling.z_of(level)
     if math.isnan(difference):
         raise ValueError(f"{name.text} has no value on these samples, so there is nothing to test.")
-    plain = cluster is None and not (after.weighted or before.weighted)
-    if plain and isinstance(name.row, Share) and not (after.multilabel and name.base == "accuracy"):
+    method = methods.for_test(after, before, name, cluster)
+    if method == "mcnemar":
         found = _mcnemar(int((gain > 0).sum()), int((gain < 0).sum()), len(keys), z)
-    elif plain and name.base == "auroc" and after.layout.kind == "binary":
-        found = _delong(after, before, difference, z)
+    elif method == "delong":
+        found = _delong(new, old, difference, z)
     else:
-        found = _resampled(after, before, name, cluster, difference, level, np.random.default_rng(seed))
-    return PairedTest(difference, *found, keys[gain > 0].tolist(), keys[gain < 0].tolist())
+        found = _resampled(new, old, name, method, difference, level, np.random.default_rng(seed))
+    return PairedTest(difference, *found, method, keys[gain > 0].tolist(), keys[gain < 0].tolist())
 
 
-def _wrong(samples: Samples, record: Record, name: Name) -> np.ndarray:
-    if not name.k:
-        return samples.wrong(record.layout.side)
-    Replay(samples, record.layout).check("ranks", f"A paired test of {name.text}")
-    return samples.columns["ranks"] >= name.k
+def _merit(units: Units, name: Name) -> np.ndarray:
+    """How good each group's score is, or whether each row is right."""
+    if isinstance(units, ByGroup) or (isinstance(name.row, Share) and name.row.needs):
+        return units.each(name) if name.row.higher_is_better else -units.each(name)
+    return 1 - units.record.part(Samples).wrong()
 
 
 def _same_keys(after: np.ndarray, before: np.ndarray, what: str) -> None:
@@ -91,7 +90,7 @@ def _refuse_targets(keys: np.ndarray, what: str) -> None:
         )
 
 
-def _same_samples(after: Record, before: Record) -> tuple[Samples, Samples]:
+def _same_samples(after: Record, before: Record) -> np.ndarray:
     new, old = after.samples, before.samples
     if new is None or old is None:
         raise NotKept(
@@ -107,70 +106,54 @@ def _same_samples(after: Record, before: Record) -> tuple[Samples, Samples]:
     _same_keys(new.ids, old.ids, "ids")
     differs = new.cells // after.layout.side != old.cells // after.layout.side
     _refuse_targets(new.ids[differs.any(1) if new.multilabel else differs], "ids")
-    return new, old
+    return new.ids
 
 
-def _same_groups(after: Record, before: Record, cluster: str) -> tuple[Grouped, Grouped]:
-    both, side = (Grouped(after, cluster), Grouped(before, cluster)), after.layout.side
+def _same_groups(after: Record, before: Record, cluster: str) -> np.ndarray:
+    both, side = (ByGroup.of(after, cluster), ByGroup.of(before, cluster)), after.layout.side
     _same_keys(both[0].keys, both[1].keys, f"groups of {cluster!r}")
-    rows = np.concatenate([grouped.grouping.index // side for grouped in both])
-    values = np.concatenate([both[0].grouping.values, -both[1].grouping.values])
+    rows = np.concatenate([each.grouping.counts.index_ // side for each in both])
+    values = np.concatenate([both[0].grouping.counts.values, -both[1].grouping.counts.values])
     rows, gaps = coalesce(rows, values)
     owner, actual = np.divmod(rows, after.layout.cells // side)
     # How many entities were spurious is the model's doing, and weighted sums differ in their last digits.
     differs = (np.abs(gaps) > 1e-9 * both[0].sizes[owner] * after.weighted) & (actual != after.policy.ignored)
     _refuse_targets(both[0].keys[np.unique(owner[differs])], "groups")
-    return both
+    return both[0].keys
 
 
-def _mcnemar(fixed: int, broken: int, total: int, z: float) -> tuple[float, float, float, str]:
+def _mcnemar(fixed: int, broken: int, total: int, z: float) -> tuple[float, float, float]:
     """The exact test, and Wald's interval with one more sample changed each way."""
     changed, fewer = fixed + broken, np.arange(1, min(fixed, broken) + 1)
     logs = np.append(0, np.log((changed - fewer + 1) / fewer).cumsum()) - changed * math.log(2)
     up, down = (fixed + 1) / (total + 2), (broken + 1) / (total + 2)
     half = z * math.sqrt((up + down - (up - down) ** 2) / (total + 2))
-    return max(-1.0, up - down - half), min(1.0, up - down + half), min(1.0, 2 * float(np.exp(logs).sum())), "mcnemar"
+    return max(-1.0, up - down - half), min(1.0, up - down + half), min(1.0, 2 * float(np.exp(logs).sum()))
 
 
-def _delong(after: Record, before: Record, difference: float, z: float) -> tuple[float, float, float, str]:
+def _delong(new: Units, old: Units, difference: float, z: float) -> tuple[float, float, float]:
     influences = []
-    for record in (after, before):
-        replay = Replay(record.scorer.part("samples"), record.layout)
-        replay.check("curves", "A paired test of auroc")
-        levels = ranking.levels(curves := replay.part("curves"), 0)
+    for units in (new, old):
+        levels = ranking.levels(curves := units.recounted(Curves), 0)
         influences.append(ranking.by_position(curves, 0, levels, ranking.auroc_influence(levels)))
     error = float(np.linalg.norm(influences[0] - influences[1]))
     p_value = math.erfc(abs(difference) / error / math.sqrt(2)) if error else float(difference == 0)
-    return max(-1.0, difference - z * error), min(1.0, difference + z * error), p_value, "delong"
+    return max(-1.0, difference - z * error), min(1.0, difference + z * error), p_value
 
 
 def _resampled(
-    after: Record,
-    before: Record,
-    name: Name,
-    cluster: str | None,
-    point: float,
-    level: float,
-    random: np.random.Generator,
-) -> tuple[float, float, float, str]:
-    """The interval is the bootstrap's. The p-value swaps the two models' answers, where those can be swapped."""
-    count, width, span = resampling.units(after, cluster), after.layout.size, name.row.high - name.row.low
-    new, old = (resampling.statistic([record], name, cluster) for record in (after, before))
-    samples = np.concatenate([new(t) - old(t) for t in resampling.bootstrap(count, width, RESAMPLES, random)])
-    wider = resampling.stretch(count, level)
-    low, high = resampling.percentiles(np.array(point), samples, level, Score(low=-span, high=span), wider)
-    if name.row.needs and name.grouping is None:  # two models' scores are on scales of their own
-        extreme, method = np.abs(samples - samples.mean()) * wider, "bootstrap"
+    new: Units, old: Units, name: Name, method: str, point: float, level: float, random: np.random.Generator
+) -> tuple[float, float, float]:
+    """The interval is the bootstrap's. A permutation test's p-value swaps the two models' answers."""
+    scorings, span = [resampling.scoring(name, each) for each in (new, old)], name.row.high - name.row.low
+    samples = np.subtract(*resampling.resampled(scorings, resampling.draws(new, RESAMPLES, random)))
+    wider = resampling.stretch(new, level)
+    low, high = resampling.percentiles(np.array(point), samples, level, Row(low=-span, high=span), wider)
+    if method == "bootstrap":
+        by_chance = (samples - samples.mean()) * wider
     else:
-        both, method = resampling.statistic([after, before], name, cluster), "permutation"
-        extreme = np.concatenate(
-            [
-                np.abs(
-                    both(np.concatenate([swap, ~swap], dtype=np.float32))
-                    - both(np.concatenate([~swap, swap], dtype=np.float32))
-                )
-                for swap in resampling.coin_flips(count, width, RESAMPLES, random)
-            ]
-        )
-    p_value = (1 + np.count_nonzero(~(extreme < abs(point) - 1e-12))) / (1 + RESAMPLES)
-    return float(low), float(high), float(p_value), method
+        both = resampling.scoring(name, new, old)
+        scorings = [both, lambda taken: both(1 - taken)]
+        by_chance = np.subtract(*resampling.resampled(scorings, resampling.swaps(new, RESAMPLES, random)))
+    p_value = (1 + np.count_nonzero(~(np.abs(by_chance) < abs(point) - 1e-12))) / (1 + RESAMPLES)
+    return float(low), float(high), float(p_value)

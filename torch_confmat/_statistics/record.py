@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,15 @@ from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.ranking import LOOSE_BOUND
 from torch_confmat._statistics.scorer import Policy, Ranking, Scorer, divide
 from torch_confmat._statistics.scores import HEADLINE, ratio, score
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.part import P, Parts
 from torch_confmat._tallies.samples import Samples
-from torch_confmat._tallies.snapshot import Parts, Snapshot
+from torch_confmat._tallies.snapshot import Snapshot, find
+from torch_confmat._tallies.span_errors import SpanErrors
 
-GROUPED_NOTE = (
+WIDE_ROWS_NOTE = (
     "Rows held many positions, such as pixels or tokens. Intervals assume independent samples, so here they are "
     "likely too narrow: count with group_by='sample' or by patient, and use interval(..., cluster=)."
 )
@@ -47,7 +51,7 @@ class Record:
     names: tuple[str, ...] | None = None
     policy: Policy = field(default_factory=Policy)
     invalid: dict[str, int] = field(default_factory=dict)
-    grouped: bool = False
+    wide_rows: bool = False  # whether a row has held several positions
     parts: Parts = field(default_factory=dict)
     threshold: tuple[float, ...] | None = None  # one for all labels, or one for each; None if there is none, or unknown
     asked: Asked = Asked()  # noqa: RUF009 (immutable)
@@ -55,19 +59,19 @@ class Record:
 
     def holding(self, snapshot: Snapshot) -> "Record":
         """A record like this one, of other counts."""
-        slots, sums, grouped, parts = snapshot
+        slots, sums, wide_rows, parts = snapshot
         first = slots.searchsorted(FIRST_CELL)
         invalid = {FAULT_NAMES[slots[at] - 1]: int(sums[at]) for at in range(first) if slots[at]}
         counts = Counts(self.layout, slots[first:] - FIRST_CELL, sums[first:])
         return Record(
-            counts, self.names, self.policy, invalid, grouped, parts, self.threshold, self.asked, self.remarks
+            counts, self.names, self.policy, invalid, wide_rows, parts, self.threshold, self.asked, self.remarks
         )
 
     def snapshot(self) -> Snapshot:
         tallied = [(slot, self.invalid[name]) for slot, name in enumerate(FAULT_NAMES, 1) if name in self.invalid]
         slots, sums = np.array(tallied, np.int64).reshape(-1, 2).T
         cells = self.counts.index + FIRST_CELL
-        return Snapshot(np.append(slots, cells), np.append(sums, self.counts.values), self.grouped, self.parts)
+        return Snapshot(np.append(slots, cells), np.append(sums, self.counts.values), self.wide_rows, self.parts)
 
     def remarking(self, remark: str) -> "Record":
         return replace(self, remarks=(*self.remarks, remark))
@@ -90,21 +94,29 @@ class Record:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.counts, self.policy, self.parts)
+        return Scorer(self.counts, self.policy, cache(partial(find, self.parts)) if self.parts else partial(find, {}))
+
+    @property
+    def memo(self) -> dict[Any, Any]:
+        return self.scorer.memo
+
+    def part(self, kind: type[P]) -> P:
+        """Raises `NotKept`, with the fix, if it was not kept and cannot be worked out."""
+        return self.scorer.part(kind)
 
     @property
     def samples(self) -> Samples | None:
-        return self.parts.get("samples")  # type: ignore[return-value]
+        return self.parts.get(Samples)
 
     @property
     def groupings(self) -> list[str]:
-        return list(self.scorer.part("groups").by_name) if "groups" in self.parts else []
+        return list(self.part(Groupings).by_name) if Groupings in self.parts else []
 
     def mistakes(self, limit: int | None = None) -> Mistakes | None:
         """With kept samples these are all the mistakes, or else the `limit` most confident."""
         if self.samples is None:
-            return self.parts.get("mistakes")  # type: ignore[return-value]
-        rows, cells, margins = self.samples.mistakes(self.layout.side)
+            return self.parts.get(Mistakes)
+        rows, cells, margins = self.samples.mistakes()
         return Mistakes.among(limit or max(1, len(rows)), self.samples.ids[rows], cells, margins)
 
     def parse(self, name: str, average: str | None = "auto") -> Name:
@@ -123,12 +135,12 @@ class Record:
 
     def entity_errors(self) -> dict[str, int | float]:
         """Each actual entity that was not found is one of the first three kinds."""
-        if "span_errors" not in self.parts:
+        if SpanErrors not in self.parts:
             return {}
         counts, none = self.counts, self.policy.ignored
         types = counts.values[~counts.right & (counts.actual != none) & (counts.predicted != none)].sum().item()
         kinds = ("wrong type", "wrong boundary", "missed", "spurious")
-        return dict(zip(kinds, [types, *self.scorer.part("span_errors").counts.tolist()], strict=True))
+        return dict(zip(kinds, [types, *self.part(SpanErrors).sums.tolist()], strict=True))
 
     def name(self, index: int) -> str:
         return str(index) if self.names is None else self.names[index]
@@ -149,7 +161,7 @@ class Record:
 
     def largest_errors(self, k: int) -> np.ndarray:
         """Where the k largest confusions are among the occupied cells."""
-        return largest(self.counts.values * ~self.counts.right, k)
+        return largest(self.counts.errors, k)
 
     def confusions(self, k: int) -> list[Confusion]:
         counts, top = self.counts, self.largest_errors(k)
@@ -195,21 +207,21 @@ class Record:
             notes.append(f"Counted, but left out of the averages: {', '.join(map(self.name, self.policy.excluded))}.")
         if self.multilabel:
             notes.append("Accuracy is the share of right decisions, over all labels.")
-        if self.grouped:
-            notes.append(GROUPED_NOTE)
+        if self.wide_rows:
+            notes.append(WIDE_ROWS_NOTE)
         if self.samples is not None and len(repeated := self.samples.repeated):
             notes.append(
                 f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
                 "sampler's padding needs real_rows."
             )
-        if "curves" in self.parts:
-            ranked = [name for name in self.asked_names().values() if name.row.needs == "curves"]
+        if Curves in self.parts:
+            ranked = [name for name in self.asked_names().values() if name.row.needs is Curves]
             notes += filter(None, map(self.loose_bound, ranked or [self.parse("auroc")]))
         return [*notes, *self.remarks]
 
     def loose_bound(self, name: Name) -> str | None:
         """What to say of a score that buckets leave too uncertain."""
-        if not isinstance(name.row, Ranking) or name.grouping or self.scorer.part("curves").exact:
+        if not isinstance(name.row, Ranking) or name.grouping or self.part(Curves).exact:
             return None
         bound = name.row.value_and_bound(self.scorer, name.average)[1].max()
         if bound <= LOOSE_BOUND:

@@ -4,17 +4,19 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from torch_confmat._counting.layout import Layout
 from torch_confmat._statistics import ranking
-from torch_confmat._statistics.counts import Counts, Sums
-from torch_confmat._statistics.replay import find_part
-from torch_confmat._tallies.snapshot import Parts
+from torch_confmat._statistics.counts import Matrices, Sums, UnitCounts, Weighted
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.part import Kind
 
 Ratio = tuple[np.ndarray, np.ndarray]
+_DECISIONS = UnitCounts.of_cells(Layout("binary", 2), np.arange(4))
 EMPTY_RULES = ("keep", "absent", "no target")
 
 
@@ -61,28 +63,36 @@ def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 class Scorer:
-    """Scores one set of counts, sharing the sums among all the scores that are asked for."""
+    """Scores one matrix or a batch, sharing the sums among all the scores that are asked for."""
 
-    def __init__(self, counts: Counts, policy: Policy, parts: Parts | None = None) -> None:
-        self.counts, self.policy, self.kind, self._parts = counts, policy, counts.layout.kind, dict(parts or {})
+    def __init__(self, counts: Matrices, policy: Policy, part: Callable[[Any], Any] = {}.__getitem__) -> None:
+        """`part` gives the part of a kind, for these counts."""
+        self.counts, self.policy, self.kind, self.part = counts, policy, counts.layout.kind, part
         self.memo: dict[Any, Any] = {}
-        classes = self.classes = counts.sums.positives() if self.kind == "multilabel" else counts.sums
-        if policy.empty == "no target":
-            self.seen = classes.support > 0
-        elif self.kind == "multiclass" or policy.empty == "absent":
-            self.seen = classes.support + classes.predicted > 0
-        else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
-            self.seen = classes.support + classes.fp + classes.tn > 0
-        if policy.ignored is not None:
-            self.seen[..., policy.ignored] = False
-        self.averaged = self.seen
-        if policy.excluded:
-            self.averaged = self.seen.copy()
-            self.averaged[..., policy.excluded] = False
 
-    def part(self, name: str) -> Any:
-        self._parts[name] = find_part(self._parts, name, self.counts.layout)
-        return self._parts[name]
+    @cached_property
+    def classes(self) -> Sums:
+        return self.counts.sums.positives() if self.kind == "multilabel" else self.counts.sums
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        classes, policy = self.classes, self.policy
+        if policy.empty == "no target":
+            seen = classes.support > 0
+        elif self.kind == "multiclass" or policy.empty == "absent":
+            seen = classes.support + classes.predicted > 0
+        else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
+            seen = classes.support + classes.fp + classes.tn > 0
+        if policy.ignored is not None:
+            seen[..., policy.ignored] = False
+        return seen
+
+    @cached_property
+    def averaged(self) -> np.ndarray:
+        averaged = self.seen.copy()
+        if self.policy.excluded:
+            averaged[..., self.policy.excluded] = False
+        return averaged
 
     def accuracy(self) -> Ratio:
         sums = self.counts.sums
@@ -105,10 +115,10 @@ class Scorer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score:
+class Row:
     """A row of the table of scores."""
 
-    needs: str | None = None  # the tally that it reads, beside the counts
+    needs: Kind | None = None  # the tally that it reads, beside the counts
     true_negatives: bool = False  # whether it needs those, which entities lack
     kinds: tuple[str, ...] = ("multiclass", "binary", "multilabel")
     low: float = 0.0
@@ -128,7 +138,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class ClassRatio(Score):
+class ClassRatio(Row):
     """Of one class against the rest, as numerator and denominator, given its sums and beta."""
 
     ratio: Callable[[Sums, float], Ratio]
@@ -143,7 +153,7 @@ class ClassRatio(Score):
 
 
 @dataclass(frozen=True)
-class Share(Score):
+class Share(Row):
     """The share of all samples that are right in some sense."""
 
     ratio: Callable[[Scorer], Ratio]
@@ -156,10 +166,10 @@ class Share(Score):
 
 
 @dataclass(frozen=True)
-class OfMatrix(Score):
+class OfMatrix(Row):
     """Of a whole matrix. A multilabel result has one for each label."""
 
-    function: Callable[[Counts, Policy], np.ndarray]
+    function: Callable[[Matrices, Policy], np.ndarray]
 
     def by_class(self, kind: str) -> bool:
         return kind == "multilabel"
@@ -170,11 +180,12 @@ class OfMatrix(Score):
         if average != "micro":
             return scorer.average(self.function(scorer.counts, scorer.policy), average, defined=False)
         pooled = scorer.classes.pooled(scorer.averaged)
-        return self.value(decisions(np.stack([pooled.tn, pooled.fp, pooled.fn, pooled.tp], -1), Policy()), None)
+        cells = np.stack([pooled.tn, pooled.fp, pooled.fn, pooled.tp], -1)
+        return self.value(decisions(cells.reshape(-1, 4), Policy()), None).reshape(cells.shape[:-1])
 
 
 @dataclass(frozen=True)
-class Ranking(Score):
+class Ranking(Row):
     """Of how one class's scores rank. `function` gives the value and its error bound."""
 
     function: Callable[[ranking.Levels], tuple[float, float]]
@@ -196,7 +207,7 @@ class Ranking(Score):
 
 
 def class_levels(scorer: Scorer, index: int) -> ranking.Levels:
-    curves = scorer.part("curves")
+    curves = scorer.part(Curves)
     if scorer.kind != "binary":
         return ranking.levels(curves, index)
     if "levels" not in scorer.memo:
@@ -206,7 +217,7 @@ def class_levels(scorer: Scorer, index: int) -> ranking.Levels:
 
 def pooled_levels(scorer: Scorer) -> ranking.Levels:
     """Of all the classes that are not ignored or excluded, as one question."""
-    curves, policy = scorer.part("curves"), scorer.policy
+    curves, policy = scorer.part(Curves), scorer.policy
     if scorer.kind == "binary":
         return class_levels(scorer, 1)
     if policy.ignored is None and not policy.excluded:
@@ -220,5 +231,5 @@ def pooled_levels(scorer: Scorer) -> ranking.Levels:
 
 
 def decisions(cells: np.ndarray, policy: Policy) -> Scorer:
-    """Scores binary matrices, given as TN, FP, FN and TP on the last axis."""
-    return Scorer(Counts(Layout("binary", 2), np.arange(4), cells), policy)
+    """Scores binary matrices, given as lines of TN, FP, FN and TP."""
+    return Scorer(Weighted(_DECISIONS, cells.T.astype(np.float64, order="C")), policy)

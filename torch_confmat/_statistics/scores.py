@@ -1,4 +1,4 @@
-"""The table of scores. To add one, write its function and give it a row. Released pickles look for `Policy` here."""
+"""The table of scores. To add one, write its function and give it a row."""
 
 import functools
 import math
@@ -8,20 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from torch_confmat._statistics import ranking
-from torch_confmat._statistics.counts import Counts, Sums
-from torch_confmat._statistics.replay import NotKept
+from torch_confmat._statistics.counts import Counts, Matrices, Sums
 from torch_confmat._statistics.scorer import (
     ClassRatio,
     OfMatrix,
     Policy,
     Ranking,
     Ratio,
-    Score,
+    Row,
     Scorer,
     Share,
     divide,
     mean,
 )
+from torch_confmat._tallies.calibration import Calibration
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.exact_match import ExactMatch
+from torch_confmat._tallies.rows import NotKept
+from torch_confmat._tallies.top_k import TopK
 
 HEADLINE = ("accuracy", "precision", "recall", "f1")
 
@@ -31,7 +35,7 @@ def _fbeta(s: Sums, beta: float) -> Ratio:
     return (of_recall + of_precision) * s.tp, of_recall * s.support + of_precision * s.predicted
 
 
-def _balanced_accuracy(counts: Counts, policy: Policy) -> np.ndarray:
+def _balanced_accuracy(counts: Matrices, policy: Policy) -> np.ndarray:
     s = counts.sums
     present = s.support > 0
     if counts.layout.kind == "multiclass":
@@ -39,7 +43,7 @@ def _balanced_accuracy(counts: Counts, policy: Policy) -> np.ndarray:
     return mean(divide(s.tp, s.support, 0), present)
 
 
-def _mcc(counts: Counts, policy: Policy) -> np.ndarray:
+def _mcc(counts: Matrices, policy: Policy) -> np.ndarray:
     s = counts.sums
     # Products of weighted counts can overflow or vanish. A power of two scales them without rounding.
     power = -np.frexp(s.support.sum(-1, keepdims=True))[1]
@@ -48,10 +52,14 @@ def _mcc(counts: Counts, policy: Policy) -> np.ndarray:
     return divide((tp * tn - fp * fn).sum(-1), spreads, 0)
 
 
-def _kappa(power: int) -> Callable[[Counts, Policy], np.ndarray]:
+def _kappa(power: int) -> Callable[[Matrices, Policy], np.ndarray]:
     """Cohen's kappa with a disagreement of |actual - predicted| ** power. Chance disagreement takes O(C)."""
 
-    def kappa(counts: Counts, policy: Policy) -> np.ndarray:
+    def disagreement(cells: Counts) -> tuple[np.ndarray, np.ndarray]:
+        places = np.arange(cells.layout.side) if cells.places is None else cells.places
+        return cells.row, cells.errors * np.abs(places[cells.actual] - places[cells.predicted]) ** float(power)
+
+    def kappa(counts: Matrices, policy: Policy) -> np.ndarray:
         total = counts.sums.support.sum(-1, keepdims=True)
         a = divide(counts.sums.support, total, 0)
         p = divide(counts.sums.predicted, counts.sums.predicted.sum(-1, keepdims=True), 0)
@@ -63,31 +71,30 @@ def _kappa(power: int) -> Callable[[Counts, Policy], np.ndarray]:
             chance = (a * (p[..., -1:] - p) + p * (a[..., -1:] - a))[..., :-1] @ np.diff(places)
         else:
             chance = ((a + p) * (places - (a @ places)[..., None]) ** 2).sum(-1)
-        distance = np.abs(places[counts.actual] - places[counts.predicted]).astype(np.float64) ** power * ~counts.right
-        return 1 - divide(counts.total_of(distance), chance * total[..., 0])
+        return 1 - divide(counts.by_class(disagreement).sum(-1), chance * total[..., 0])
 
     return kappa
 
 
 def _exact_match(scorer: Scorer) -> Ratio:
-    counts = scorer.part("exact_match").counts.astype(np.float64)
-    return counts[1], counts.sum()
+    sums = 1.0 * scorer.part(ExactMatch).sums
+    return sums[..., 1], sums.sum(-1)
 
 
 @dataclass(frozen=True)
-class _CalibrationError(Score):
+class _CalibrationError(Row):
     def by_class(self, kind: str) -> bool:
         return kind == "multilabel"
 
     def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
-        count, hits, confidence = scorer.part("calibration").totals()
+        count, hits, confidence = scorer.part(Calibration).totals()
         if scorer.kind == "multilabel" and average != "micro":
             return scorer.average(divide(np.abs(hits - confidence).sum(-1), count.sum(-1)), average, defined=False)
-        pooled = scorer.averaged if scorer.kind == "multilabel" else slice(None)
-        return divide(np.abs((hits - confidence)[pooled].sum(0)).sum(), count[pooled].sum())
+        pooled = scorer.averaged[..., None] if scorer.kind == "multilabel" else 1
+        return divide(np.abs(((hits - confidence) * pooled).sum(-2)).sum(-1), (count * pooled).sum((-2, -1)))
 
 
-SCORES: dict[str, Score] = {
+SCORES: dict[str, Row] = {
     "accuracy": Share(Scorer.accuracy, interval="wilson", true_negatives=True),
     "precision": ClassRatio(lambda s, beta: (s.tp, s.predicted), True, interval="wilson", accuracy_when=("micro",)),
     "recall": ClassRatio(
@@ -107,27 +114,25 @@ SCORES: dict[str, Score] = {
     "kappa": OfMatrix(_kappa(0), low=-1, true_negatives=True),
     "kappa_linear": OfMatrix(_kappa(1), low=-1, true_negatives=True),
     "kappa_quadratic": OfMatrix(_kappa(2), low=-1, true_negatives=True),
-    "exact_match": Share(_exact_match, needs="exact_match", interval="wilson", kinds=("multilabel",)),
-    "auroc": Ranking(ranking.auroc, ranking.auroc_influence, needs="curves", interval="influence"),
+    "exact_match": Share(_exact_match, needs=ExactMatch, interval="wilson", kinds=("multilabel",)),
+    "auroc": Ranking(ranking.auroc, ranking.auroc_influence, needs=Curves, interval="influence"),
     "average_precision": Ranking(
-        ranking.average_precision, ranking.average_precision_influence, needs="curves", interval="influence"
+        ranking.average_precision, ranking.average_precision_influence, needs=Curves, interval="influence"
     ),
-    "ece": _CalibrationError(needs="calibration", higher_is_better=False),
+    "ece": _CalibrationError(needs=Calibration, higher_is_better=False),
 }
 ALIASES = {"dice": "f1", "sensitivity": "recall", "top1_accuracy": "accuracy"}
 
 
 @functools.cache
-def top_k(k: int) -> Score:
+def top_k(k: int) -> Row:
     def ratio(scorer: Scorer) -> Ratio:
-        ranks = scorer.part("ranks")
-        if k > ranks.k:
-            raise NotKept(
-                f"This result knows top-k up to k={ranks.k}. Put 'top{k}_accuracy' among the metric's scores."
-            )
-        return np.float64(ranks.counts[:k].sum()), np.float64(ranks.counts.sum())  # type: ignore[return-value]
+        kept = scorer.part(TopK)
+        if k > kept.k:
+            raise NotKept(f"This result knows top-k up to k={kept.k}. Put 'top{k}_accuracy' among the metric's scores.")
+        return 1.0 * kept.sums[..., :k].sum(-1), 1.0 * kept.sums.sum(-1)
 
-    return Share(ratio, needs="ranks", interval="wilson", kinds=("multiclass",))
+    return Share(ratio, needs=TopK, interval="wilson", kinds=("multiclass",))
 
 
 def score(scorer: Scorer, name: str, average: str | None) -> np.ndarray:

@@ -14,8 +14,9 @@ from torch_confmat._statistics.record import Record, describe_threshold
 from torch_confmat._statistics.scorer import Policy, decisions, pooled_levels
 from torch_confmat._statistics.scores import SCORES
 from torch_confmat._tallies.curves import Curves
-from torch_confmat._tallies.groups import SAMPLE, Grouping, Groupings
-from torch_confmat._tallies.samples import NOT_COUNTED, Samples
+from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.samples import Samples
+from torch_confmat._tallies.snapshot import with_scores_once
 
 _CHUNK = 1 << 15
 
@@ -68,7 +69,7 @@ def curves_of(record: Record) -> Curves:
             "A multiclass result has no threshold: it predicts the largest score. For two classes, count with "
             "BinaryConfusionMetrics, which also takes a head of two."
         )
-    return record.scorer.part("curves")
+    return record.part(Curves)
 
 
 def check_tunable(name: Name) -> None:
@@ -139,24 +140,12 @@ def moved(record: Record, thresholds: tuple[float, ...]) -> Record:
     if used != np.broadcast_to(thresholds, labels).tolist():
         remarks.append(f"The scores are in buckets, so {describe_threshold(thresholds)} moved to the nearest edge.")
         thresholds = tuple(used)
-    parts = {name: part for name, part in record.parts.items() if part.any_threshold}
+    parts = {kind: part for kind, part in record.parts.items() if kind.any_threshold}
     if record.samples is not None and "scores" in record.samples.columns:
-        parts |= _from_samples(record, record.samples, cuts_of(used, curves.from_logits))
-    if lost := [name for name in record.parts if name not in parts and not ("samples" in parts and name != "groups")]:
+        rows = record.samples.rows(tuple(used))
+        rows.request = replace(rows.request, group_by=tuple(record.groupings))
+        parts |= {kind: kind.of(rows) for kind in (Samples, Groupings) if kind in record.parts}
+    elif lost := [kind.called for kind in record.parts if kind not in parts]:
         remarks.append(f"Left out, since they were counted at another threshold: {', '.join(lost)}.")
     counts = Counts(record.layout, *occupied(np.concatenate(cells).astype(record.counts.values.dtype)))
-    return replace(record, counts=counts, threshold=thresholds, parts=parts, remarks=tuple(remarks))
-
-
-def _from_samples(record: Record, samples: Samples, cuts: np.ndarray) -> dict:
-    scores, before = samples.columns["scores"], samples.cells
-    cells = np.where(before == NOT_COUNTED, before, (before & 2) + (scores > cuts).reshape(before.shape))
-    with np.errstate(invalid="ignore"):
-        margins = np.abs(scores - (cuts if samples.from_logits else cuts.clip(max=1))).astype(np.float32)
-    margins = np.where(np.isnan(margins), np.float32(0), margins).reshape(before.shape)
-    samples = samples.holding(samples.columns | {"cells": cells.astype(before.dtype), "margins": margins})
-    if "groups" not in record.parts:
-        return {"samples": samples}
-    keys = {name: samples.columns["ids" if name == SAMPLE else f"by {name}"] for name in record.groupings}
-    groups = {name: Grouping.of(column, *samples.entries(), record.layout.cells) for name, column in keys.items()}
-    return {"samples": samples, "groups": Groupings(groups)}
+    return replace(record, counts=counts, threshold=thresholds, parts=with_scores_once(parts), remarks=tuple(remarks))

@@ -1,22 +1,13 @@
-"""Whatever is kept beside the counts: one file and one row each. The names are part of the stored formats."""
+"""Whatever is kept beside the counts: one file and one entry each."""
 
-from torch_confmat._tallies.calibration import CalibrationTally
-from torch_confmat._tallies.curves import CurvesTally
-from torch_confmat._tallies.exact_match import ExactMatchTally
-from torch_confmat._tallies.groups import GroupsTally
-from torch_confmat._tallies.mistakes import MistakesTally
-from torch_confmat._tallies.protocol import Tally
-from torch_confmat._tallies.ranks import RanksTally
-from torch_confmat._tallies.samples import SamplesTally
-from torch_confmat._tallies.span_errors import SpanErrorsTally
+from torch_confmat._tallies.calibration import Calibration
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.exact_match import ExactMatch
+from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.part import Kind
+from torch_confmat._tallies.samples import Samples
+from torch_confmat._tallies.span_errors import SpanErrors
+from torch_confmat._tallies.top_k import TopK
 
-TALLIES: dict[str, type[Tally]] = {
-    "mistakes": MistakesTally,
-    "exact_match": ExactMatchTally,
-    "ranks": RanksTally,
-    "curves": CurvesTally,
-    "calibration": CalibrationTally,
-    "groups": GroupsTally,
-    "samples": SamplesTally,
-    "span_errors": SpanErrorsTally,
-}
+TALLIES: list[Kind] = [Mistakes, ExactMatch, TopK, Curves, Calibration, Groupings, Samples, SpanErrors]

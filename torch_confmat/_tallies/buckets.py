@@ -57,7 +57,7 @@ class Grid(NamedTuple):
         beyond = size > self.cap
         signed = np.sign(edge) * size - side * between * (size * 2.0**-32 + 2.0**-12)
         if self.logits:
-            return np.where(beyond, np.sign(edge) * np.inf, signed * 2.0**-32)
+            return np.where(beyond, np.copysign(np.inf, edge), signed * 2.0**-32)
         exponent, fraction = np.divmod((_HALF - np.abs(signed) / 512) / 2**23, 1)
         exponent = exponent.astype(np.int64)
         near = np.where(exponent > 0, np.ldexp(1 + fraction, exponent - 127), (exponent + fraction) * 2.0**-126)

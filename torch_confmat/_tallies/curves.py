@@ -1,33 +1,56 @@
 """What the ranking scores need: every score while they fit, and counts in buckets beyond."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.batch import Batch
-from torch_confmat._counting.devices import refuse_graph_capture, zeros
-from torch_confmat._counting.layout import coalesce, occupied
+from torch_confmat._counting.backends import Backend
+from torch_confmat._counting.batch import Rules
+from torch_confmat._counting.devices import send
+from torch_confmat._counting.layout import Layout, coalesce, occupied
 from torch_confmat._tallies.buckets import Grid, grid_for
-from torch_confmat._tallies.pile import Pile
-from torch_confmat._tallies.protocol import Part, Request, Tally
-from torch_confmat._tallies.step import Step
+from torch_confmat._tallies.part import Entries, Tabled
+from torch_confmat._tallies.rows import (
+    Fact,
+    NotKept,
+    Request,
+    Rows,
+    actual,
+    as_array,
+    counted,
+    probabilities,
+    scores,
+    slots,
+    weights,
+)
+
+if TYPE_CHECKING:
+    from torch_confmat._tallies.log import Log
 
 MAX_EXACT = 1 << 22
 _CHUNK = 1 << 18
 
 
-def softmax(scores: Tensor) -> Tensor:
-    """Of (positions, classes). Infinite scores share all the probability."""
-    return scores.clamp(max=torch.finfo(scores.dtype).max).softmax(1)
+def _grid(rules: Rules) -> Grid:
+    return grid_for(rules.scores_a_position, bool(rules.from_logits) and not rules.multiclass)
+
+
+def _ranked(rows: Rows) -> Tensor:
+    return probabilities(rows) if rows.rules.multiclass else scores(rows)
 
 
 @dataclass(frozen=True, eq=False)
-class Curves(Part):
+class Curves(Tabled):
     """Either `scores` are kept, or `slots` and `sums`: the occupied ones of a (columns, 2, buckets) table."""
+
+    name = called = "curves"
+    setting = "curves, the ranking scores or from_logits"
+    asked_by = "curves=True, or 'auroc' or 'average_precision' among its scores"
+    any_threshold = needs_from_logits = True
 
     columns: int
     multiclass: bool
@@ -38,7 +61,14 @@ class Curves(Part):
     slots: np.ndarray | None = None
     sums: np.ndarray | None = None
     cache: dict[Any, Any] = field(default_factory=dict)  # for what the statistics derive from `scores` alone
-    any_threshold = True
+
+    @staticmethod
+    def identity(request: Request) -> Any:
+        return "logits" if request.rules.from_logits else "probabilities"
+
+    @classmethod
+    def check(cls, rows: Rows, log: "Log") -> None:
+        rows.need_scores("A ranking score")
 
     @property
     def exact(self) -> bool:
@@ -47,6 +77,107 @@ class Curves(Part):
     @property
     def grid(self) -> Grid:
         return grid_for(self.columns, self.from_logits and not self.multiclass)
+
+    # Every score
+
+    @classmethod
+    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
+        return [scores, slots, weights]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Curves":
+        rules = rows.rules
+        mask: Any = as_array(counted(rows))
+        truth = np.where(mask, as_array(actual(rows)), -1).astype(np.int16 if rules.multiclass else np.int8)
+        columns: list[Any] = [as_array(scores(rows)), truth, as_array(weights(rows))]
+        if not mask.all():
+            if not rules.multiclass:
+                columns[0], mask = np.where(mask, columns[0], 0), mask.any(1)
+            columns = [column if column is None else column[mask] for column in columns]
+        return cls(rules.scores_a_position, rules.multiclass, bool(rules.from_logits), *columns)
+
+    def rows(self, span: slice = slice(None)) -> Rows:
+        if self.scores is None or self.actual is None:
+            raise NotKept("The scores are in buckets.")
+        layout = Layout("multiclass" if self.multiclass else "multilabel", self.columns)
+        rules = Rules(layout, weighted=self.weights is not None, from_logits=self.from_logits)
+        truth = torch.from_numpy(self.actual[span]).long()
+        columns = {"scores": torch.from_numpy(self.scores[span]), "actual": truth.clamp(min=0), "counted": truth >= 0}
+        columns |= {} if self.weights is None else {"weights": torch.from_numpy(self.weights[span])}
+        return Rows(Request(rules), len(truth), columns)
+
+    def amounts(self) -> np.ndarray:
+        assert self.actual is not None
+        return np.ones(self.actual.shape) if self.weights is None else self.weights
+
+    def reweighted(self, times: np.ndarray) -> "Curves":
+        """With each position taken as often as `times` says. What is known of the order of the scores is shared."""
+        return replace(self, weights=(self.amounts().T * times).T)
+
+    # Buckets
+
+    @classmethod
+    def needs_table(cls, rows: Rows, log: "Log") -> bool:
+        """Only counted positions take up room, and only the device knows how many those are: so near the end, wait."""
+
+        def fit(positions: int) -> bool:
+            held = sum(each.scores.size if each.exact else MAX_EXACT + 1 for each in log.held(cls))
+            return held + positions * rows.rules.scores_a_position <= MAX_EXACT
+
+        if fit(log.waiting_positions + rows.positions):
+            return False
+        log.fold()
+        mask = counted(rows)
+        return not fit(rows.positions if mask is None else int(mask.view(len(mask), -1).any(1).sum()))
+
+    @classmethod
+    def size(cls, request: Request) -> int:
+        return 2 * request.rules.scores_a_position * _grid(request.rules).count_
+
+    @classmethod
+    def entries(cls, rows: Rows) -> list[Entries]:
+        ranked, positive, mask, weight = _ranked(rows), actual(rows), counted(rows), weights(rows)
+        grid, columns = _grid(rows.rules), torch.arange(ranked.shape[1], device=ranked.device)
+        if rows.rules.multiclass:
+            positive = positive[:, None] == columns
+            mask, weight = (None if each is None else each[:, None].expand(ranked.shape) for each in (mask, weight))
+        places = grid.buckets(ranked).add_(positive, alpha=grid.count_).add_(2 * grid.count_ * columns + 1)
+        return [(places if mask is None else places.mul_(mask), weight)]
+
+    @classmethod
+    def add_rows(cls, table: Tensor, rows: Rows) -> None:
+        ranked, plainly = _ranked(rows), super().add_rows
+        if rows.backend.shortcut is None or rows.rules.weighted or ranked.dtype != torch.float32:
+            return plainly(table, rows)
+        given = ranked, actual(rows), counted(rows), _grid(rows.rules), table
+        job = cls.name, rows.all_counted
+        rows.backend.run(lambda loops: loops.add_to_buckets(*given) or plainly(table, rows), job, ranked.numel())
+
+    def add_to(self, table: Tensor, request: Request, backend: Backend) -> None:
+        if self.scores is None:
+            places, sums = (send(torch.tensor(each, device="cpu"), table.device) for each in (self.slots, self.sums))
+            table[1:].index_add_(0, places, sums.to(table.dtype))
+            return
+        step = max(1, _CHUNK // self.columns)
+        for start in range(0, len(self.scores), step):
+            rows = self.rows(slice(start, start + step))
+            columns = {name: send(column, table.device) for name, column in rows.columns.items()}
+            self.add_rows(table, Rows(request, rows.count, columns, None, backend))
+
+    @classmethod
+    def from_table(cls, table: np.ndarray, request: Request) -> "Curves":
+        rules, (places, sums) = request.rules, occupied(table[1:])
+        form = rules.scores_a_position, rules.multiclass, bool(rules.from_logits)
+        return cls(*form, slots=places.astype(np.int32), sums=sums)
+
+    def in_buckets(self) -> "Curves":
+        if not self.exact:
+            return self
+        request = self.rows(slice(0)).request
+        self.add_to(table := self.new_table(request, torch.device("cpu")), request, Backend())
+        return self.from_table(table.numpy(), request)
+
+    # Both
 
     def merge(self, other: "Curves") -> "Curves":
         if self.from_logits != other.from_logits:
@@ -57,49 +188,12 @@ class Curves(Part):
             return self
         if self.scores is None or other.scores is None or self.scores.size + other.scores.size > MAX_EXACT:
             both = self.in_buckets(), other.in_buckets()
-            slots, sums = coalesce(*(np.concatenate([getattr(c, name) for c in both]) for name in ("slots", "sums")))
-            return replace(both[0], slots=slots, sums=sums)
+            places, sums = coalesce(*(np.concatenate([getattr(c, name) for c in both]) for name in ("slots", "sums")))
+            return replace(both[0], slots=places, sums=sums)
         columns = {name: np.concatenate([getattr(c, name) for c in (self, other)]) for name in ("scores", "actual")}
         if self.weights is not None or other.weights is not None:
             columns["weights"] = np.concatenate([c.amounts() for c in (self, other)])
         return replace(self, **columns, cache={})  # type: ignore[arg-type]
-
-    def amounts(self) -> np.ndarray:
-        assert self.actual is not None
-        return np.ones(self.actual.shape) if self.weights is None else self.weights
-
-    def positions(self, rows: slice = slice(None)) -> Batch:
-        """The kept scores as `Step.positions` gave them."""
-        assert self.scores is not None and self.actual is not None
-        scores, actual = torch.from_numpy(self.scores[rows]), torch.from_numpy(self.actual[rows]).long()
-        weights = None if self.weights is None else torch.from_numpy(self.weights[rows])
-        return Batch(scores, actual.clamp(min=0), actual >= 0, weights)
-
-    def in_buckets(self) -> "Curves":
-        if self.scores is None:
-            return self
-        table = np.zeros(1 + 2 * self.columns * self.grid.count_, np.int64 if self.weights is None else np.float64)
-        step = max(1, _CHUNK // self.columns)
-        for start in range(0, len(self.scores), step):
-            slots, mask, weight = self.locate(self.ranked(self.positions(slice(start, start + step))))
-            np.add.at(table, (slots * mask).numpy(), 1 if weight is None else weight.numpy())
-        return self.holding(table)
-
-    def holding(self, table: np.ndarray) -> "Curves":
-        slots, sums = occupied(table[1:])
-        return Curves(self.columns, self.multiclass, self.from_logits, slots=slots.astype(np.int32), sums=sums)
-
-    def ranked(self, part: Batch) -> Batch:
-        return part._replace(preds=softmax(part.preds)) if self.multiclass and self.from_logits else part
-
-    def locate(self, part: Batch) -> tuple[Tensor, Any, Tensor | None]:
-        """For each ranked score: its slot in a table whose slot 0 is spare, whether it counts, and its weight."""
-        scores, positive, mask, weight = part
-        columns = torch.arange(self.columns, device=scores.device)
-        if self.multiclass:
-            positive = positive[:, None] == columns
-            mask, weight = (None if each is None else each[:, None].expand(scores.shape) for each in (mask, weight))
-        return self.grid.buckets(scores) + (2 * columns + positive) * self.grid.count_ + 1, mask, weight
 
     def dump(self) -> dict[str, Any]:
         data: dict[str, Any] = {"columns": self.columns, "multiclass": self.multiclass, "from_logits": self.from_logits}
@@ -112,7 +206,7 @@ class Curves(Part):
         return data | {name: None if column is None else column[order] for name, column in columns.items()}
 
     @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Curves":
+    def load(cls, data: Mapping[str, Any], layout: Layout) -> "Curves":
         data = dict(data)
         if "occupied" in data:
             data["slots"] = np.flatnonzero(np.unpackbits(data.pop("occupied"))).astype(np.int32)
@@ -127,74 +221,3 @@ def _canonical_order(columns: list[np.ndarray]) -> np.ndarray:
         bits = bits if bits.ndim == 2 else bits[:, None]
         mixed += (bits ^ bits >> np.uint64(29)) @ (random.integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1)
     return np.argsort(mixed)
-
-
-class CurvesTally(Tally):
-    part = Curves
-    asked_by = "curves=True, or 'auroc' or 'average_precision' among its scores"
-
-    @staticmethod
-    def identity(request: Request) -> Any:
-        return "logits" if request.rules.from_logits else "probabilities"
-
-    def clear(self) -> None:
-        rules = self.rules
-        columns = rules.layout.size if rules.multiclass else rules.layout.matrices
-        actual = np.empty(0, np.int16) if rules.multiclass else np.empty((0, columns), np.int8)
-        weights = actual.astype(np.float64) if rules.weighted else None
-        scores = np.empty((0, columns), np.float32)
-        self._exact = Curves(columns, rules.multiclass, bool(rules.from_logits), scores, actual, weights)
-        self._pile, self._table = Pile(MAX_EXACT), None
-
-    def check(self, step: Step) -> None:
-        refuse_graph_capture(self.device, "curves")
-        step.need_scores("A ranking score")
-
-    def add(self, step: Step) -> None:
-        narrow = torch.int16 if self.rules.multiclass else torch.int8
-        for part in step.positions():
-            if self._table is not None:
-                self._add_to_buckets(step, part)
-                continue
-            scores, target, mask, weight = part
-            actual = target.to(narrow) if mask is None else target.to(narrow).masked_fill_(~mask, -1)
-            weights = None if weight is None else weight.clone()
-            self._pile.add(scores.numel(), scores=scores.clone(), actual=actual, weights=weights)
-            if self._pile.full:
-                self._settle(step)
-
-    def _settle(self, step: Step) -> None:
-        """Only counted positions take up room, and only the device knows how many those are: so this waits."""
-        assert self._exact.scores is not None
-        actual = torch.cat([batch["actual"] for batch in self._pile.batches])
-        counted = int((actual.view(len(actual), -1) >= 0).any(1).sum())
-        if self._exact.scores.size + counted * self._exact.columns <= MAX_EXACT:
-            self._take_pile()
-            return
-        self._table = zeros(1 + 2 * self._exact.columns * self._exact.grid.count_, self.rules.weighted, self.device)  # type: ignore[assignment]
-        for batch in self._pile.batches:
-            target = batch["actual"].long()
-            self._add_to_buckets(step, Batch(batch["scores"], target.clamp(min=0), target >= 0, batch.get("weights")))
-        self._pile.clear()
-
-    def _add_to_buckets(self, step: Step, part: Batch) -> None:
-        assert self._table is not None
-        part = self._exact.ranked(part)
-        if step.backend.compiled("add_to_buckets", part, self._exact.grid, self._table) is None:
-            step.add_to(self._table, *self._exact.locate(part))
-
-    def _piled(self) -> Curves:
-        rows = self._pile.columns()
-        counted: Any = rows["actual"] >= 0
-        if not self.rules.multiclass:
-            rows["scores"][~counted], counted = 0, counted.any(1)
-        return replace(self._exact, **{name: column[counted] for name, column in rows.items()}, cache={})
-
-    def _take_pile(self) -> None:
-        self._exact = self._exact.merge(self._piled())
-        self._pile.clear()
-
-    def read(self) -> Curves:
-        if self._table is not None:
-            return self._exact.merge(self._exact.holding(self._table.cpu().numpy()))
-        return self._exact.merge(self._piled()) if self._pile.batches else self._exact

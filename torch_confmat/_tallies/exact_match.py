@@ -2,35 +2,28 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from torch_confmat._counting.layout import FIRST_CELL
-from torch_confmat._tallies.protocol import Part, Request, TableTally
-from torch_confmat._tallies.step import Step
+from torch_confmat._tallies.part import Additive, Entries
+from torch_confmat._tallies.rows import Request, Rows, slots, weights
 
 
 @dataclass(frozen=True, eq=False)
-class ExactMatch(Part):
-    counts: np.ndarray  # rows with a wrong label, then rows with none
+class ExactMatch(Additive):
+    """Rows with a wrong label, then rows with none."""
 
-    def merge(self, other: "ExactMatch") -> "ExactMatch":
-        return ExactMatch(self.counts + other.counts)
-
-
-class ExactMatchTally(TableTally):
-    part = ExactMatch
+    name = "exact_match"
+    called = "exact match"
     asked_by = "'exact_match' among its scores, or keep_samples=True"
 
-    @staticmethod
-    def size(request: Request) -> int:
+    @classmethod
+    def size(cls, request: Request) -> int:
         return 2
 
-    def add(self, step: Step) -> None:
+    @classmethod
+    def entries(cls, rows: Rows) -> list[Entries]:
         """A row is judged on the labels that were counted, and weighs the mean of their weights."""
-        counted, weight = step.slots >= FIRST_CELL, step.valid.weight
-        wrong = counted & (step.slots % 4 % 3 != 0)  # FIRST_CELL is a multiple of 4
-        labels = counted.sum(1)
-        step.add_to(self.table, 2 - wrong.any(1).long(), labels > 0, None if weight is None else weight.sum(1) / labels)
-
-    def read(self) -> ExactMatch:
-        return ExactMatch(self.sums())
+        cells, weight = slots(rows), weights(rows)
+        counted = cells >= FIRST_CELL
+        wrong = counted & ((cells ^ cells >> 1) & 1).bool()  # the last two bits are the target and the prediction
+        places = (2 - wrong.any(1).long()) * counted.any(1)
+        return [(places, None if weight is None else weight.sum(1) / counted.sum(1).clamp_(min=1))]

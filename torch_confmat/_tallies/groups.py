@@ -1,150 +1,192 @@
 """A matrix for each patient, image, site or fold, kept as the cells that each has seen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torch_confmat._counting.backends import reference
-from torch_confmat._counting.devices import refuse_graph_capture, zeros
-from torch_confmat._counting.layout import FIRST_CELL, coalesce
-from torch_confmat._tallies.keys import Keys, factorize
-from torch_confmat._tallies.pile import Pile
-from torch_confmat._tallies.protocol import Part, Regrouping, Request, Tally
-from torch_confmat._tallies.step import Step
+from torch_confmat._counting import scatter
+from torch_confmat._counting.devices import zeros
+from torch_confmat._counting.layout import FIRST_CELL, Layout, coalesce
+from torch_confmat._tallies.keys import SAMPLE, among, column_of, factorize
+from torch_confmat._tallies.part import Entries, Part, Regrouping
+from torch_confmat._tallies.rows import Columns, Fact, Request, Rows, as_array, slots, weights
 
-SAMPLE = "sample"
+if TYPE_CHECKING:
+    from torch_confmat._tallies.log import Log
+
 MAX_GROUPS = 5_000_000
 MAX_GROUPED_CLASSES = 1_000_000  # so that group * cells + cell fits in int64
+_COUNTS = "counts"
+
+
+class GroupSums(NamedTuple):
+    """The sums that are not zero, of a table with a line of `size` for each group."""
+
+    index_: np.ndarray  # sorted: the group * size + the place
+    values: np.ndarray
+    size: int
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The group, the place and the value of each."""
+        return *np.divmod(self.index_, self.size), self.values
+
+    @classmethod
+    def of(cls, owner: np.ndarray, places: np.ndarray, values: np.ndarray, size: int) -> "GroupSums":
+        return cls(*coalesce(owner * size + places, values), size)
 
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
     keys: np.ndarray  # sorted, and each with something counted
-    index: np.ndarray  # sorted: the key's place * cells + the cell
-    values: np.ndarray
-    cells: int
+    sums: dict[str, GroupSums]  # of the counts, and under its name of each tally that is kept by group
     numbered: int = 0  # for rows without ids, which are named by their order: how many there were
 
-    @classmethod
-    def of(cls, keys: np.ndarray, owner: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int) -> "Grouping":
-        """From entries in any order. `owner` points into `keys`, which may repeat."""
-        used, owner = np.unique(owner[values != 0], return_inverse=True)
-        keys, place = factorize(keys[used])
-        return cls(keys, *coalesce(place[owner] * size + cells[values != 0], values[values != 0]), size)
+    @property
+    def counts(self) -> GroupSums:
+        return self.sums[_COUNTS]
 
     def merge(self, other: "Grouping") -> "Grouping":
         if len(self.keys) and len(other.keys) and bool(self.numbered) != bool(other.numbered):
             raise ValueError("Cannot add rows that have ids to rows that have none. Give `ids` with every batch.")
-        theirs = other.keys + self.numbered if other.numbered else other.keys
-        keys, place = factorize(np.concatenate([self.keys, theirs]))
-        owner, cells = np.divmod(np.concatenate([self.index, other.index + len(self.keys) * self.cells]), self.cells)
-        index, values = coalesce(place[owner] * self.cells + cells, np.concatenate([self.values, other.values]))
-        return Grouping(keys, index, values, self.cells, self.numbered + other.numbered)
+        keys, place = factorize(
+            np.concatenate([self.keys, other.keys + self.numbered if other.numbered else other.keys])
+        )
+        sums = {}
+        for name, ours in self.sums.items():
+            if name in other.sums and other.sums[name].size == ours.size:
+                index = np.concatenate([ours.index_, other.sums[name].index_ + len(self.keys) * ours.size])
+                owner, places = np.divmod(index, ours.size)
+                values = np.concatenate([ours.values, other.sums[name].values])
+                sums[name] = GroupSums.of(place[owner], places, values, ours.size)
+        return Grouping(keys, sums, self.numbered + other.numbered)
 
 
 @dataclass(frozen=True, eq=False)
 class Groupings(Part):
-    by_name: dict[str, Grouping]
-
-    def merge(self, other: "Groupings") -> "Groupings":
-        return Groupings(
-            {name: ours.merge(other.by_name[name]) for name, ours in self.by_name.items() if name in other.by_name}
-        )
-
-    def dump(self) -> dict[str, Any]:
-        return {name: vars(grouping) for name, grouping in sorted(self.by_name.items())}
-
-    @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Groupings":
-        return cls({name: Grouping(**fields) for name, fields in data.items()})
-
-    def regrouped(self, regrouping: Regrouping) -> "Groupings":
-        def moved(grouping: Grouping) -> Grouping:
-            owner, cells = np.divmod(grouping.index, grouping.cells)
-            index, values = coalesce(owner * regrouping.layout.cells + regrouping.move(cells), grouping.values)
-            return replace(grouping, index=index, values=values, cells=regrouping.layout.cells)
-
-        return Groupings({name: moved(grouping) for name, grouping in self.by_name.items()})
-
-
-class GroupsTally(Tally):
-    part = Groupings
+    name = called = "groups"
+    setting = "group_by"
     asked_by = "group_by, and give update `groups`"
-    reads_rows = True
+
+    by_name: dict[str, Grouping]
 
     @staticmethod
     def identity(request: Request) -> Any:
         return sorted(request.group_by)
 
-    def clear(self) -> None:
-        nothing = np.empty(0, np.int64)
-        empty = Grouping(nothing, nothing, np.empty(0, self.rules.dtype), self.rules.layout.cells)
-        # Each run is over twice the size of the next, so that an entry takes part in few merges.
-        self._runs = {name: [empty] for name in self.request.group_by}
-        self._pile, self._rows = Pile(1 << 20), 0
-        self._has_ids: bool | None = None
+    @classmethod
+    def check(cls, rows: Rows, log: "Log") -> None:
+        for name in rows.request.group_by:
+            held, keys = [each.by_name[name] for each in log.held(cls)], rows.columns.get(column_of(name))
+            if name == SAMPLE:
+                had_ids = {not each.numbered for each in held if len(each.keys)} | log.waiting_with("ids")
+                if had_ids - {keys is not None}:
+                    raise ValueError("With group_by='sample', give `ids` with every batch or with none.")
+            if sum(len(each.keys) for each in held) + log.waiting_rows + rows.count > MAX_GROUPS:
+                log.fold()
+                _refuse_past_the_limit(name, [each.by_name[name].keys for each in log.held(cls)], keys, rows.count)
 
-    def _keys(self, step: Step, name: str) -> Keys | None:
-        return step.ids if name == SAMPLE else step.groups[name]
+    @classmethod
+    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
+        return [each for kind in request.by_group for each in kind.facts(request)]
 
-    def check(self, step: Step) -> None:
-        refuse_graph_capture(self.device, "groups")
-        if SAMPLE in self._runs and self._has_ids not in (None, step.ids is not None):
-            raise ValueError("With group_by='sample', give `ids` with every batch or with none.")
-        for name, runs in self._runs.items():
-            if sum(len(run.keys) for run in runs) + self._rows + step.rows > MAX_GROUPS:
-                known, keys = self.read().by_name[name].keys, self._keys(step, name)
-                fresh = np.array([] if keys is None else keys.tolist(), object)
-                count = len(factorize(np.concatenate([known, fresh]))[0]) + (step.rows if keys is None else 0)
-                if count > MAX_GROUPS:
-                    raise ValueError(
-                        f"This batch would make {count:,} groups of {name!r}, past the limit of {MAX_GROUPS:,}. Use "
-                        "coarser groups."
-                    )
+    @classmethod
+    def summary(cls, rows: Rows) -> Columns:
+        if "row_tables" in rows.columns:
+            columns = _dense(_COUNTS, rows.columns["row_tables"])
+        else:
+            columns = _by_row(_COUNTS, [(slots(rows), weights(rows))], rows.rules.slots, rows)
+        for kind in rows.request.by_group:
+            columns |= _by_row(kind.name, kind.entries(rows), 1 + kind.size(rows.request), rows)
+        return columns
 
-    def add(self, step: Step) -> None:
-        rows, size, weight = step.rows, self.rules.slots, step.batch.weight
-        values: Any = step.row_tables
-        slots: Any = None
-        if values is None:
-            slots = step.slots.reshape(rows, -1)
-            values = None if weight is None else reference.amounts(slots.reshape(-1), weight)
-            if slots.shape[1] > size:  # a table for each row is the smaller form
-                tables = zeros(rows * size, self.rules.weighted, self.device)
-                step.add_to(tables, slots + size * torch.arange(rows, device=self.device)[:, None], None, values)
-                slots, values = None, tables
-        if slots is None:
-            slots = np.tile(np.arange(size), (rows, 1))
-        length = rows * slots.shape[1]
-        keys = {f"by {name}": self._keys(step, name) for name in self._runs}
-        values = np.ones(length, np.int64) if values is None else values.reshape(-1)
-        self._pile.add(length, slots=slots.reshape(-1), values=values, width=np.full(rows, slots.shape[1]), **keys)
-        self._rows, self._has_ids = self._rows + rows, step.ids is not None
-        if self._pile.full:
-            self._take_pile()
+    @classmethod
+    def of(cls, rows: Rows) -> "Groupings":
+        request, by_name = rows.request, {}
+        columns = rows.columns if f"{_COUNTS} places" in rows.columns else cls.summary(rows)
+        entries = {_COUNTS: (*_entries(_COUNTS, columns, FIRST_CELL), request.rules.layout.cells)}
+        entries |= {kind.name: (*_entries(kind.name, columns, 1), kind.size(request)) for kind in request.by_group}
+        used = np.bincount(entries[_COUNTS][0], minlength=rows.count) > 0
+        for name in request.group_by:
+            given, group_of_row = rows.columns.get(column_of(name)), np.zeros(rows.count, np.int64)
+            keys, group_of_row[used] = factorize((np.arange(rows.count) if given is None else as_array(given))[used])
+            sums = {what: GroupSums.of(group_of_row[owner], *rest) for what, (owner, *rest) in entries.items()}  # type: ignore[arg-type]
+            by_name[name] = Grouping(keys, sums, rows.count if given is None else 0)
+        return cls(by_name)
 
-    def _take_pile(self) -> None:
-        rows = self._pile.columns()
-        counted = rows["slots"] >= FIRST_CELL
-        owner = np.repeat(np.arange(self._rows), rows["width"])[counted]
-        entries = owner, rows["slots"][counted] - FIRST_CELL, rows["values"][counted], self.rules.layout.cells
-        for name, runs in self._runs.items():
-            keys = rows.get(f"by {name}")
-            run = Grouping.of(np.arange(self._rows) if keys is None else keys, *entries)
-            run = replace(run, numbered=self._rows if keys is None else 0)
-            while runs and len(runs[-1].index) <= 2 * len(run.index):
-                run = runs.pop().merge(run)
-            runs.append(run)
-        self._pile.clear()
-        self._rows = 0
+    def merge(self, other: "Groupings") -> "Groupings":
+        shared = [name for name in self.by_name if name in other.by_name]
+        return Groupings({name: self.by_name[name].merge(other.by_name[name]) for name in shared})
 
-    def read(self) -> Groupings:
-        if self._pile.batches:
-            self._take_pile()
-        for runs in self._runs.values():
-            runs[:] = [reduce(lambda later, earlier: earlier.merge(later), reversed(runs))]
-        return Groupings({name: runs[0] for name, runs in self._runs.items()})
+    def dump(self) -> dict[str, Any]:
+        return {
+            name: vars(each) | {"sums": {what: sums._asdict() for what, sums in each.sums.items()}}
+            for name, each in self.by_name.items()
+        }
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any], layout: Layout) -> "Groupings":
+        def grouping(keys: np.ndarray, sums: Mapping[str, Any], numbered: int) -> Grouping:
+            return Grouping(keys, {what: GroupSums(**fields) for what, fields in sums.items()}, numbered)
+
+        return cls({name: grouping(**fields) for name, fields in data.items()})
+
+    def essence(self) -> "Groupings":
+        return Groupings({name: replace(each, sums={_COUNTS: each.counts}) for name, each in self.by_name.items()})
+
+    def regrouped(self, regrouping: Regrouping) -> "Groupings":
+        def moved(grouping: Grouping) -> Grouping:
+            owner, cells, values = grouping.counts.entries()
+            counts = GroupSums.of(owner, regrouping.move(cells), values, regrouping.layout.cells)
+            return replace(grouping, sums={_COUNTS: counts})
+
+        return Groupings({name: moved(grouping) for name, grouping in self.by_name.items()})
+
+
+def _by_row(name: str, entries: list[Entries], size: int, rows: Rows) -> Columns:
+    """What each row adds to a table of `size`: its entries, or a table of its own where that is the smaller form."""
+    count, device = rows.count, entries[0][0].device
+    width = sum(places.numel() for places, _ in entries) // max(count, 1)
+    if width > size:
+        tables, starts = zeros(count * size, rows.rules.weighted, device), size * torch.arange(count, device=device)
+        for places, amounts in entries:
+            each = rows.rules.one(device) if amounts is None else amounts
+            scatter.add(tables, places.reshape(count, -1) + starts[:, None], each)
+        return _dense(name, tables.view(count, size))
+
+    def side_by_side(columns: Sequence[Tensor]) -> Tensor:
+        return torch.cat([each.reshape(count, -1 if count else 0) for each in columns], 1).view(-1)
+
+    places = side_by_side([places for places, _ in entries])
+    values = side_by_side([torch.ones_like(places) if amounts is None else amounts for places, amounts in entries])
+    return {f"{name} places": places, f"{name} values": values, f"{name} widths": np.full(count, width)}
+
+
+def _dense(name: str, tables: Any) -> Columns:
+    count, size = tables.shape
+    places = np.tile(np.arange(size), count)
+    return {f"{name} places": places, f"{name} values": tables.reshape(-1), f"{name} widths": np.full(count, size)}
+
+
+def _entries(name: str, columns: Columns, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From `_by_row`'s columns: the row, the place and the value of all that was counted, from place `first` on."""
+    places, values, widths = (as_array(columns[f"{name} {each}"]) for each in ("places", "values", "widths"))
+    kept = (places >= first) & (values != 0)
+    return np.repeat(np.arange(len(widths)), widths)[kept], places[kept] - first, values[kept]
+
+
+def _refuse_past_the_limit(name: str, held: list[np.ndarray], given: Any, rows: int) -> None:
+    """Known keys are looked up, and cost as much as the batch."""
+    count = sum(map(len, held)) + rows
+    if given is not None:
+        fresh = factorize(as_array(given))[0]
+        for keys in held:
+            fresh = fresh[~among(fresh, keys)]
+        count = len(fresh) and len(factorize(np.concatenate([*held, fresh]))[0])
+    if count > MAX_GROUPS:
+        raise ValueError(
+            f"This batch would make {count:,} groups of {name!r}, past the limit of {MAX_GROUPS:,}. Use coarser groups."
+        )

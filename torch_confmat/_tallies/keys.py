@@ -1,5 +1,6 @@
 """Ids and the keys of groups: integers or strings. Strings never leave the host, and integers stay where they are."""
 
+import bisect
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,13 +13,41 @@ from torch_confmat._counting.arrays import refuse_masked, to_tensor
 from torch_confmat._counting.labels import refuse_missing
 
 MAX_CHARACTERS = 1024
+SAMPLE = "sample"  # the grouping in which each row is a group
 
 Key = int | str
 Keys = Tensor | np.ndarray  # an array is of int64, or else of objects
 
 
+def column_of(grouping: str) -> str:
+    return "ids" if grouping == SAMPLE else f"by {grouping}"
+
+
+def is_key_column(name: str) -> bool:
+    return name == "ids" or name.startswith("by ")
+
+
+def key_columns(ids: Any, groups: Any, group_by: Iterable[str], rows: int) -> dict[str, Keys]:
+    columns = {} if ids is None else {"ids": check_keys("ids", ids, rows)}
+    wanted = [name for name in group_by if name != SAMPLE]
+    if groups is not None and (
+        type(groups) is Tensor or not (isinstance(groups, Mapping) or hasattr(groups, "columns"))
+    ):
+        groups = {wanted[0]: groups} if len(wanted) == 1 else None
+    for name in wanted:
+        if groups is None or name not in groups:
+            raise ValueError(
+                f"This metric groups by {' and '.join(map(repr, wanted))}, but `groups` has no keys for "
+                f"{name!r}. Pass groups={{{', '.join(f'{each!r}: ...' for each in wanted)}}}, a key for each row."
+            )
+        columns[column_of(name)] = check_keys("groups", groups[name], rows)
+    return columns
+
+
 def check_keys(name: str, given: Any, rows: int) -> Keys:
     """A copy, with one key for each row."""
+    if type(given) is Tensor and given.dtype is torch.int64 and given.shape == (rows,):
+        return given.clone()
     noun = "id" if name == "ids" else "key"
     refuse_masked(name, given)
     keys: Keys
@@ -84,3 +113,13 @@ def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered = [key for kind in (int, str) for key in sorted(key for key in distinct if type(key) is kind)]
     place = {key: index for index, key in enumerate(ordered)}
     return objects(ordered), np.fromiter(map(place.__getitem__, items), np.int64, len(items))
+
+
+def among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which of a few keys are among many known ones, which are in the order of `factorize`."""
+
+    def order(key: Any) -> tuple[bool, Any]:
+        return isinstance(key, str), key
+
+    places = (bisect.bisect_left(known, order(key), key=order) for key in keys.tolist())
+    return np.array([at < len(known) and known[at] == key for at, key in zip(places, keys, strict=True)], bool)

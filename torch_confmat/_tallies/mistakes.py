@@ -3,18 +3,16 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_confmat._counting.devices import refuse_graph_capture
-from torch_confmat._counting.layout import FIRST_CELL
+from torch_confmat._counting.layout import FIRST_CELL, Layout
 from torch_confmat._tallies.keys import Key
-from torch_confmat._tallies.pile import Pile
-from torch_confmat._tallies.protocol import Part, Regrouping, Request, Tally
-from torch_confmat._tallies.step import Step, unsigned
+from torch_confmat._tallies.part import Part, Regrouping
+from torch_confmat._tallies.rows import Fact, Request, Rows, as_array, margins, slots, weights
 
 MAX_MISTAKES = 100_000
 
@@ -35,19 +33,44 @@ def _place(entry: Entry) -> tuple[float, int, int]:
 
 @dataclass(frozen=True, eq=False)
 class Mistakes(Part):
+    name = called = "mistakes"
+    setting = "keep_mistakes"
+    asked_by = "keep_mistakes=k or keep_samples=True, and give update `ids`"
+
     limit: int
     entries: tuple[Entry, ...] = ()
+
+    @staticmethod
+    def identity(request: Request) -> Any:
+        return None  # lists of any length merge
+
+    @classmethod
+    def check(cls, rows: Rows, log: Any) -> None:
+        rows.need_scores("keep_mistakes")
+        rows.need_one_prediction_and_id("keep_mistakes")
+
+    @classmethod
+    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
+        return [slots, margins, weights]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Mistakes":
+        cells, gaps = as_array(slots(rows)).ravel() - FIRST_CELL, as_array(margins(rows)).ravel()
+        wrong = (cells >= 0) & (cells % (rows.rules.layout.side + 1) != 0)
+        if rows.rules.weighted:
+            wrong &= as_array(weights(rows)).ravel() > 0
+        return cls.among(rows.request.keep_mistakes, as_array(rows.columns["ids"])[wrong], cells[wrong], gaps[wrong])
 
     @classmethod
     def most_confident(cls, limit: int, entries: Iterable[Entry]) -> "Mistakes":
         return cls(limit, tuple(sorted(entries, key=_place)[:limit]))
 
     @classmethod
-    def among(cls, limit: int, ids: np.ndarray, cells: np.ndarray, margins: np.ndarray) -> "Mistakes":
+    def among(cls, limit: int, ids: np.ndarray, cells: np.ndarray, gaps: np.ndarray) -> "Mistakes":
         if len(ids) > limit:
-            contenders = ~(margins < np.partition(np.nan_to_num(margins), -limit)[-limit])
-            ids, cells, margins = ids[contenders], cells[contenders], margins[contenders]
-        return cls.most_confident(limit, map(Entry, ids.tolist(), cells.tolist(), margins.tolist()))
+            contenders = ~(gaps < np.partition(np.nan_to_num(gaps), -limit)[-limit])
+            ids, cells, gaps = ids[contenders], cells[contenders], gaps[contenders]
+        return cls.most_confident(limit, map(Entry, ids.tolist(), cells.tolist(), gaps.tolist()))
 
     def merge(self, other: "Mistakes") -> "Mistakes":
         # Only as many as the shorter list could hold are sure to be the most confident of the two together.
@@ -59,7 +82,7 @@ class Mistakes(Part):
         return {"keep_mistakes": self.limit, "mistakes": entries}
 
     @classmethod
-    def load(cls, data: Mapping[str, Any]) -> "Mistakes":
+    def load(cls, data: Mapping[str, Any], layout: Layout) -> "Mistakes":
         entries = (Entry(key, cell, math.inf if far is None else float(far)) for key, cell, far in data["mistakes"])
         return cls(data["keep_mistakes"], tuple(entries))
 
@@ -67,36 +90,3 @@ class Mistakes(Part):
         cells = regrouping.move(np.array([entry.cell for entry in self.entries], np.int64)).tolist()
         moved = (entry._replace(cell=cell) for entry, cell in zip(self.entries, cells, strict=True))
         return Mistakes(self.limit, tuple(entry for entry in moved if entry.cell % (regrouping.layout.size + 1)))
-
-
-class MistakesTally(Tally):
-    part = Mistakes
-    asked_by = "keep_mistakes=k or keep_samples=True, and give update `ids`"
-
-    @staticmethod
-    def identity(request: Request) -> Any:
-        return None  # lists of any length merge
-
-    def clear(self) -> None:
-        self._kept = Mistakes(self.request.keep_mistakes)
-        self._pile = Pile(max(1 << 16, self._kept.limit))
-
-    def check(self, step: Step) -> None:
-        refuse_graph_capture(self.device, "keep_mistakes")
-        step.need_scores("keep_mistakes")
-        step.need_rows("keep_mistakes")
-
-    def add(self, step: Step) -> None:
-        self._pile.add(step.rows, ids=step.ids, slots=step.slots.reshape(-1), margins=step.margins.view(-1))
-        if self._pile.full:
-            self.read()
-
-    def read(self) -> Mistakes:
-        if self._pile.batches:
-            rows = self._pile.columns()
-            cells = rows["slots"] - FIRST_CELL
-            wrong = (cells >= 0) & (cells % (self.rules.layout.side + 1) != 0)
-            fresh = Mistakes.among(self._kept.limit, rows["ids"][wrong], cells[wrong], unsigned(rows["margins"][wrong]))
-            self._kept = self._kept.merge(fresh)
-            self._pile.clear()
-        return self._kept

@@ -3,76 +3,129 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from torch_confmat._counting.batch import at_least_float32
-from torch_confmat._counting.devices import refuse_graph_capture
-from torch_confmat._counting.layout import FIRST_CELL
+from torch_confmat._counting.batch import Rules
+from torch_confmat._counting.layout import FIRST_CELL, Layout
 from torch_confmat._tallies.curves import MAX_EXACT
-from torch_confmat._tallies.keys import factorize, tidy
-from torch_confmat._tallies.pile import Pile
-from torch_confmat._tallies.protocol import Part, Regrouping, Tally
-from torch_confmat._tallies.step import Step, unsigned
+from torch_confmat._tallies.keys import factorize, is_key_column, tidy
+from torch_confmat._tallies.part import Additive, Part, Regrouping
+from torch_confmat._tallies.rows import Fact, Request, Rows, as_array, margins, scores, slots, weights
+
+if TYPE_CHECKING:
+    from torch_confmat._tallies.log import Log
 
 MAX_SAMPLES = 10_000_000
 MAX_DECISIONS = 1_000_000_000
 NOT_COUNTED = -1
+_OWN = ("cells", "margins", "weights", "scores")
 
-Columns = dict[str, np.ndarray]
+
+def _scores_fit(rows: int, width: int) -> bool:
+    """Scores of several columns are kept only as far as exact curves are."""
+    return width == 1 or rows * width <= MAX_EXACT
 
 
 @dataclass(frozen=True, eq=False)
 class Samples(Part):
     """Columns with an entry for each counted row, in the order of their ids.
 
-    Always `ids`, `cells` and `margins` (NaN for hard labels); as needed `weights`, `ranks`, `scores` and a `by <name>`
-    for each grouping. For multilabel, `cells` is (rows, labels) of 0 to 3 or NOT_COUNTED, and margins are held apart,
-    for the wrong decisions only.
+    Always `ids`, `cells` and `margins` (NaN for hard labels); as needed `weights`, `scores`, a `by <name>` for each
+    grouping, and the facts of other tallies. For multilabel, `cells` is (rows, labels) of 0 to 3 or NOT_COUNTED, and
+    margins are held apart, for the wrong decisions only.
     """
 
-    columns: Columns
+    name = called = "samples"
+    setting = "keep_samples"
+    asked_by = "keep_samples=True, and give update `ids`"
+
+    layout: Layout
+    columns: dict[str, np.ndarray]
     wrong_margins: np.ndarray | None = None
     from_logits: bool = False
-    top_k: int = 0  # where `ranks` stop
+    top_k: int = 0
 
     @classmethod
-    def of(cls, pieces: Sequence["Samples"]) -> "Samples":
-        """Joins and sorts them. Scores of several columns are kept only as far as exact curves are."""
-        pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
-        names = [name for name in pieces[0].columns if all(name in piece.columns for piece in pieces)]
-        if "scores" in names:
-            rows, width = sum(map(len, pieces)), pieces[0].columns["scores"].shape[1]
-            if (width > 1 and rows * width > MAX_EXACT) or len({piece.from_logits for piece in pieces}) > 1:
-                names.remove("scores")
-        columns = {name: np.concatenate([piece.columns[name] for piece in pieces]) for name in names}
-        if "weights" not in columns and any("weights" in piece.columns for piece in pieces):
-            columns["weights"] = np.concatenate([piece.weights for piece in pieces])
-        margins = None if pieces[0].wrong_margins is None else np.concatenate([p.wrong_margins for p in pieces])
-        top_k = min(piece.top_k for piece in pieces)
-        if "ranks" in columns:
-            columns["ranks"] = np.minimum(columns["ranks"], top_k)
-        joined = cls(columns, margins, pieces[0].from_logits, top_k)
-        distinct, places = factorize(joined.ids)
-        if len(distinct) == len(places):
-            return joined.take(np.argsort(places))
-        ties = [
-            column
-            for name in ("margins", "weights", "cells")
-            if name in columns
-            for column in np.atleast_2d(columns[name].T)
-        ]
-        return joined.take(np.lexsort([*ties, places]))
+    def check(cls, rows: Rows, log: "Log") -> None:
+        rows.need_one_prediction_and_id("keep_samples")
+        count = sum(map(len, log.held(cls))) + log.waiting_rows + rows.count
+        if count > MAX_SAMPLES or count * rows.rules.layout.matrices > MAX_DECISIONS:
+            raise ValueError(
+                f"This batch would make {count:,} kept samples, past the limit of {MAX_SAMPLES:,} (or "
+                f"{MAX_DECISIONS:,} multilabel decisions). Use keep_mistakes=k, or evaluate the data in parts."
+            )
 
-    def holding(self, columns: Columns) -> "Samples":
-        """Others like these, from columns that have a margin for each entry of `cells`."""
-        samples = replace(self, columns=columns)
-        if not samples.multilabel:
+    @classmethod
+    def facts(cls, request: Request, held: Sequence["Samples"] = ()) -> list[Fact]:
+        """A yes-or-no fact is as large as the score that it comes from, so only the score is kept."""
+        rules = request.rules
+        others = [each for kind in request.kinds if issubclass(kind, Additive) for each in kind.facts(request)]
+        scored = any(kind.needs_from_logits for kind in request.kinds) or (bool(others) and not rules.multiclass)
+        scored &= _scores_fit(sum(map(len, held)), rules.scores_a_position)
+        return [slots, margins, weights, *([scores] if scored else []), *(others if rules.multiclass else [])]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Samples":
+        layout, facts = rows.rules.layout, cls.facts(rows.request)
+        given = rows.keys() | rows.take(each for each in facts if each is not scores)
+        given |= {"scores": scores(rows)} if "scores" in rows.columns else {}
+        columns = {name: as_array(column) for name, column in given.items()}
+        cells, wrong_margins = columns.pop("slots") - FIRST_CELL, None
+        kept = counted = cells >= 0
+        if layout.kind == "multilabel":
+            cells, kept = np.where(counted, cells & 3, NOT_COUNTED).astype(np.int8), counted.any(1)
+            wrong_margins = columns.pop("margins")[(cells == 1) | (cells == 2)]
+            columns |= {"scores": np.where(counted, columns["scores"], 0)} if "scores" in columns else {}
+        elif layout.kind == "binary":
+            cells, kept = cells[:, 0], counted[:, 0]
+            columns |= {name: columns[name][:, 0] for name in ("margins", "weights") if name in columns}
+        columns["cells"] = cells
+        if not kept.all():
+            columns = {name: column[kept] for name, column in columns.items()}
+        return cls(layout, columns, wrong_margins, bool(rows.rules.from_logits), rows.request.top_k)._in_order()
+
+    def rows(self, thresholds: tuple[float, ...] = ()) -> Rows:
+        """The rows again. With `thresholds`, they are decided anew."""
+        layout, cells = self.layout, self.cells.astype(np.int64, copy=False)
+        rules = Rules(layout, weighted="weights" in self.columns, from_logits=self.from_logits, thresholds=thresholds)
+        columns = {name: column for name, column in self.columns.items() if name not in ("cells", "margins")}
+        if not rules.multiclass:
+            cells = cells.reshape(len(self), layout.matrices)
+            columns |= {"weights": self.weights.reshape(cells.shape)} if rules.weighted else {}
+        if thresholds:
+            cells = np.where(cells < 0, cells, (cells & 2) + (columns["scores"] > rules.cuts64))
+        columns["slots"] = np.where(cells < 0, 0, cells + FIRST_CELL + 4 * np.arange(layout.matrices))
+        tensors = {name: each if is_key_column(name) else torch.from_numpy(each) for name, each in columns.items()}
+        return Rows(Request(rules, top_k=self.top_k), len(self), tensors)
+
+    def merge(self, other: "Samples") -> "Samples":
+        if not (len(self) and len(other)):
+            return self if len(self) else other
+        both = self, other
+        names = [name for name in self.columns if name in other.columns]
+        if "scores" in names and self.from_logits != other.from_logits:
+            names.remove("scores")
+        columns = {name: np.concatenate([each.columns[name] for each in both]) for name in names}
+        if any("weights" in each.columns for each in both):
+            columns["weights"] = np.concatenate([each.weights for each in both])
+        wrong = None if self.wrong_margins is None else np.concatenate([each.wrong_margins for each in both])
+        return Samples(self.layout, columns, wrong, self.from_logits, min(self.top_k, other.top_k))._in_order()
+
+    def _in_order(self) -> "Samples":
+        columns = {name: tidy(column) for name, column in self.columns.items()}
+        if "scores" in columns and not _scores_fit(*columns["scores"].shape):
+            del columns["scores"]
+        samples, ids = replace(self, columns=columns), columns["ids"]
+        if ids.dtype != object and (ids[1:] > ids[:-1]).all():
             return samples
-        rest = {name: column for name, column in columns.items() if name != "margins"}
-        return replace(self, columns=rest, wrong_margins=columns["margins"][samples.wrong_decisions()])
+        distinct, places = factorize(ids)
+        if len(distinct) == len(places):
+            return samples.take(np.argsort(places))
+        tied = [np.atleast_2d(columns[name].T) for name in ("margins", "weights", "cells") if name in columns]
+        return samples.take(np.lexsort([*(column for each in tied for column in each), places]))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -93,12 +146,12 @@ class Samples(Part):
     def multilabel(self) -> bool:
         return self.cells.ndim == 2
 
-    def wrong_decisions(self) -> np.ndarray:
+    def _wrong_decisions(self) -> np.ndarray:
         return (self.cells == 1) | (self.cells == 2)
 
-    def wrong(self, side: int) -> np.ndarray:
+    def wrong(self) -> np.ndarray:
         """For each row, whether anything in it is wrong."""
-        return np.asarray(self.wrong_decisions().any(1)) if self.multilabel else self.cells % (side + 1) != 0
+        return np.any(self._wrong_decisions(), 1) if self.multilabel else self.cells % (self.layout.side + 1) != 0
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For everything that was counted: its row, its cell of the whole layout, and its weight."""
@@ -107,12 +160,12 @@ class Samples(Part):
         rows, labels = np.nonzero(self.cells != NOT_COUNTED)
         return rows, 4 * labels + self.cells[rows, labels], self.weights[rows, labels]
 
-    def mistakes(self, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def mistakes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each mistake: its row, its cell of the whole layout, and its margin."""
         if self.wrong_margins is None:
-            rows = np.flatnonzero(self.wrong(side))
+            rows = np.flatnonzero(self.wrong())
             return rows, self.cells[rows], self.columns["margins"][rows]
-        rows, labels = np.nonzero(self.wrong_decisions())
+        rows, labels = np.nonzero(self._wrong_decisions())
         return rows, 4 * labels + self.cells[rows, labels], self.wrong_margins
 
     @cached_property
@@ -122,88 +175,26 @@ class Samples(Part):
 
     @cached_property
     def _first_margins(self) -> np.ndarray:
-        return np.append(0, self.wrong_decisions().sum(1).cumsum())
+        return np.append(0, self._wrong_decisions().sum(1).cumsum())
 
     def take(self, rows: np.ndarray) -> "Samples":
-        margins = self.wrong_margins
-        if margins is not None:
+        wrong = self.wrong_margins
+        if wrong is not None:
             starts, taken = self._first_margins[rows], self._first_margins[rows + 1] - self._first_margins[rows]
-            margins = margins[np.repeat(starts - (taken.cumsum() - taken), taken) + np.arange(taken.sum())]
-        columns = {name: tidy(column[rows]) for name, column in self.columns.items()}
-        return replace(self, columns=columns, wrong_margins=margins)
-
-    def merge(self, other: "Samples") -> "Samples":
-        return self.of([self, other])
+            wrong = wrong[np.repeat(starts - (taken.cumsum() - taken), taken) + np.arange(taken.sum())]
+        columns = {name: tidy(column.take(rows, 0)) for name, column in self.columns.items()}
+        return replace(self, columns=columns, wrong_margins=wrong)
 
     def dump(self) -> dict[str, Any]:
-        return super().dump() | {"columns": dict(sorted(self.columns.items()))}
+        return {name: value for name, value in super().dump().items() if name != "layout"}
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any], layout: Layout) -> "Samples":
+        return cls(layout, **data)
+
+    def essence(self) -> "Samples":
+        return replace(self, columns={k: v for k, v in self.columns.items() if k in _OWN or is_key_column(k)})
 
     def regrouped(self, regrouping: Regrouping) -> "Samples":
-        columns: Mapping[str, np.ndarray] = {k: v for k, v in self.columns.items() if k not in ("scores", "ranks")}
-        return replace(self, columns={**columns, "cells": regrouping.move(self.cells)})
-
-
-class SamplesTally(Tally):
-    part = Samples
-    asked_by = "keep_samples=True, and give update `ids`"
-
-    def clear(self) -> None:
-        self._pile, self._rows = Pile(MAX_EXACT), 0
-        self._keeps_scores = bool({"curves", "calibration"} & self.request.needs)
-        layout = self.rules.layout
-        cells = np.empty((0, layout.size), np.int8) if layout.kind == "multilabel" else np.empty(0, np.int64)
-        empty = {"ids": np.empty(0, np.int64), "cells": cells, "margins": cells.astype(np.float32)}
-        self._pieces = [Samples({}, None, bool(self.rules.from_logits), self.request.top_k).holding(empty)]
-
-    def check(self, step: Step) -> None:
-        refuse_graph_capture(self.device, "keep_samples")
-        step.need_rows("keep_samples")
-        rows = self._rows + step.rows
-        if rows > MAX_SAMPLES or rows * self.rules.layout.matrices > MAX_DECISIONS:
-            raise ValueError(
-                f"This batch would make {rows:,} kept samples, past the limit of {MAX_SAMPLES:,} (or "
-                f"{MAX_DECISIONS:,} multilabel decisions). Use keep_mistakes=k, or evaluate the data in parts."
-            )
-
-    def add(self, step: Step) -> None:
-        rows, preds, weight = step.rows, step.batch.preds, step.valid.weight if self.rules.weighted else None
-        slots, scored = step.slots.reshape(rows, -1), preds.is_floating_point()
-        self._pile.add(
-            max(preds.numel() if self._keeps_scores else 0, 16 * slots.numel()),
-            ids=step.ids,
-            slots=slots,
-            margins=step.margins if scored else torch.zeros_like(slots, dtype=torch.float32),
-            scored=np.full(rows, scored),
-            weights=None if weight is None else weight.reshape(rows, -1).clone(),
-            ranks=step.ranks.int() if "ranks" in self.request.needs else None,
-            scores=at_least_float32(preds).reshape(rows, -1).clone() if self._keeps_scores else None,
-            **{f"by {name}": keys for name, keys in step.groups.items()},
-        )
-        self._rows += rows
-        if self._pile.full:
-            self._take_pile()
-
-    def _take_pile(self) -> None:
-        rows = self._pile.columns()
-        slots = rows.pop("slots")
-        counted = slots >= FIRST_CELL
-        rows["margins"] = np.where(rows.pop("scored")[:, None], unsigned(rows["margins"]), np.float32("nan"))
-        if self.rules.layout.kind == "multilabel":
-            rows["cells"] = np.where(counted, slots % 4, NOT_COUNTED).astype(np.int8)
-            if "scores" in rows:
-                rows["scores"][~counted] = 0
-        else:
-            rows["cells"] = slots - FIRST_CELL
-            rows |= {name: rows[name][:, 0] for name in ("cells", "margins", "weights") if name in rows}
-        kept = {name: column[counted.any(1)] for name, column in rows.items()}
-        self._pieces.append(self._pieces[0].holding(kept))
-        self._pile.clear()
-        width = kept["scores"].shape[1] if self._keeps_scores else 0
-        if width > 1 and width * sum(map(len, self._pieces)) > MAX_EXACT:
-            self._keeps_scores, self._pieces = False, [Samples.of(self._pieces)]
-
-    def read(self) -> Samples:
-        if self._pile.batches:
-            self._take_pile()
-        self._pieces = [Samples.of(self._pieces)]
-        return self._pieces[0]
+        columns = {name: column for name, column in self.essence().columns.items() if name != "scores"}
+        return replace(self, layout=regrouping.layout, columns=columns | {"cells": regrouping.move(self.cells)})

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from torch_confmat._statistics.by_group import asked_values
 from torch_confmat._statistics.changes import Changes
-from torch_confmat._statistics.grouped import asked_values
 from torch_confmat._statistics.record import Record, describe_threshold
-from torch_confmat._views import plain
+from torch_confmat._views import summary
 
 MAX_CLASSES_IN_FULL = 20
 _SHOWN_OF_MANY = 10
@@ -65,7 +65,7 @@ def number(value: float, signed: bool = False) -> str:
 def unit(record: Record) -> str:
     if record.policy.entities:
         return "entities"
-    return "decisions" if record.multilabel else "positions" if record.grouped else "samples"
+    return "decisions" if record.multilabel else "positions" if record.wide_rows else "samples"
 
 
 def describe(record: Record) -> str:
@@ -111,10 +111,10 @@ def render(record: Record) -> str:
 
 def _not_in_the_table(record: Record) -> list[tuple[str, str]]:
     """All the scores that were asked for, if the rest of the text would lack any under its own name."""
-    asked, columns = asked_values(record), plain.columns(record)
+    asked, columns = asked_values(record), summary.columns(record)
     shown = all(
         key == "accuracy" == name.text
-        or (key in columns and not name.row.needs and name.average in plain.averages(record))
+        or (key in columns and not name.row.needs and name.average in summary.averages(record))
         for key, (name, _) in asked.items()
     )
     return [] if shown else [(key, number(value)) for key, (_, value) in asked.items()]
@@ -143,7 +143,7 @@ def _decisions(record: Record) -> str:
 
 def _classes(record: Record, shown: np.ndarray) -> tuple[str, list[str]]:
     """The per-class table, and a line for each mark that it uses."""
-    scorer, columns = record.scorer, plain.columns(record)
+    scorer, columns = record.scorer, summary.columns(record)
     shown = shown[shown != record.policy.ignored] if record.policy.entities else shown
     values = np.stack([record.score(name, None)[shown] for name in columns], 1)
     undefined = np.stack([record.undefined(name)[shown] for name in columns], 1)
@@ -157,7 +157,7 @@ def _classes(record: Record, shown: np.ndarray) -> tuple[str, list[str]]:
     if record.layout.kind != "binary":
         support = amount(whole(scorer.classes.support[scorer.averaged].sum()))
         rows.append([""] * len(rows[0]))
-        for average in plain.averages(record):
+        for average in summary.averages(record):
             rows.append([f"{average} avg", *(f"{number(float(record.score(n, average)))} " for n in columns), support])
 
     marks = []

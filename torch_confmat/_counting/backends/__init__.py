@@ -7,11 +7,12 @@ defined in one place.
 """
 
 import functools
-import importlib
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from time import perf_counter
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.torch_version import TorchVersion
@@ -21,17 +22,34 @@ from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILIT
 from torch_confmat._extras import require
 
 BACKENDS = ("auto", "bincount", "numba", "triton")
-_NUMBA = f"{__name__}.numba_backend"
+T = TypeVar("T")
+
+# Renting until the rent has reached the price is never much worse than knowing the length of the run.
+COMPILE_SECONDS = 2.0
+_NUMPY_SECONDS_A_VALUE = 2e-9
+_spent: dict[Hashable, float] = {}  # in NumPy, on each kind of job, by all the metrics of this process
 
 
 class Backend(NamedTuple):
-    exact: ModuleType
-    shortcut: Any
+    exact: ModuleType = reference
+    shortcut: str | None = None  # "auto", "bincount" or "numba"; None off the CPU
 
-    def compiled(self, loop: str, *arguments: Any) -> Any:
-        """Runs a loop that a shortcut may have. None means that plain torch must do the work."""
-        found = getattr(self.shortcut, loop, None)
-        return None if found is None else found(*arguments)
+    def run(self, work: Callable[[Any], T], job: Hashable, values: int) -> T:
+        """Calls `work` with a shortcut's module. Numba compiles once for each `job`, and `values` is its size."""
+        if self.shortcut != "auto":
+            return work(_numba_backend() if self.shortcut == "numba" else numpy_backend)
+        spent = _spent.get(job, 0.0)
+        if spent + values * _NUMPY_SECONDS_A_VALUE >= COMPILE_SECONDS:
+            try:
+                return work(_numba_backend())
+            except MemoryError:
+                raise
+            except Exception as error:  # loops are compiled or loaded before they write, so nothing has been counted
+                _give_up_numba(error)
+        start = perf_counter()
+        answer = work(numpy_backend)
+        _spent[job] = spent + perf_counter() - start
+        return answer
 
     def for_probabilities(self, preds: torch.Tensor) -> "Backend":
         """For multiclass scores that must all be probabilities, which only the reference checks."""
@@ -39,7 +57,26 @@ class Backend(NamedTuple):
             lowest, highest = preds.aminmax()
             if lowest.item() >= LOWEST_PROBABILITY and highest.item() <= HIGHEST_PROBABILITY:
                 return self
-        return Backend(reference, None)
+        return Backend()
+
+
+@functools.cache
+def _numba_backend() -> ModuleType:
+    from torch_confmat._counting.backends import numba_backend
+
+    return numba_backend
+
+
+def _give_up_numba(error: Exception) -> None:
+    global COMPILE_SECONDS
+    COMPILE_SECONDS = math.inf
+    if not (isinstance(error, ModuleNotFoundError) and error.name == "numba"):
+        warnings.warn(
+            f"Numba cannot run ({type(error).__name__}: {error}), so counting goes on without it: more slowly, with "
+            "the same results. If its cache is damaged, delete the .nbi and .nbc files. backend='bincount' never tries "
+            "Numba.",
+            stacklevel=2,
+        )
 
 
 def check_installed(name: str) -> None:
@@ -57,51 +94,7 @@ def choose(name: str, device: torch.device, on_host: bool) -> Backend:
         from torch_confmat._counting.backends import triton_backend
 
         triton_backend.check_device(device)
-        return Backend(triton_backend, None)
-    if not on_host:
-        if name == "numba":
-            raise ValueError(f"backend='numba' counts on the CPU, but the metric is on {device}. Use backend='auto'.")
-        return Backend(reference, None)
-    if name == "numba":
-        return Backend(reference, importlib.import_module(_NUMBA))
-    return Backend(reference, _automatic() if name == "auto" else numpy_backend)
-
-
-class _NumbaWhileItWorks:
-    """`numba_backend`, until it first fails for whatever cause: then one warning, and `numpy_backend`.
-
-    Loops are compiled or loaded before they write anything, so a failed call has counted nothing, and declines.
-    """
-
-    def __init__(self) -> None:
-        self._working = True
-        try:
-            module = importlib.import_module(_NUMBA)
-        except Exception as error:
-            self._give_up(error)
-        else:
-            vars(self).update({name: self._guarded(getattr(module, name)) for name in module.__all__})
-
-    def _guarded(self, member: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            try:
-                return member(*arguments) if self._working else None
-            except MemoryError:
-                raise
-            except Exception as error:
-                return self._give_up(error)
-
-        return call if isinstance(member, Callable) else member  # type: ignore[arg-type]
-
-    def _give_up(self, error: Exception) -> None:
-        vars(self).update({name: getattr(numpy_backend, name) for name in numpy_backend.__all__}, _working=False)
-        if not (isinstance(error, ModuleNotFoundError) and error.name == "numba"):
-            warnings.warn(
-                f"Numba cannot run ({type(error).__name__}: {error}), so counting goes on without it: more slowly, "
-                "with the same results. If its cache is damaged, delete the .nbi and .nbc files. backend='bincount' "
-                "never tries Numba.",
-                stacklevel=2,
-            )
-
-
-_automatic = functools.cache(_NumbaWhileItWorks)
+        return Backend(triton_backend)
+    if name == "numba" and not on_host:
+        raise ValueError(f"backend='numba' counts on the CPU, but the metric is on {device}. Use backend='auto'.")
+    return Backend(reference, name if on_host else None)

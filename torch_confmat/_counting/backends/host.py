@@ -1,7 +1,7 @@
 """Counts a batch on the host, apart from any state, so that it can still be refused."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -29,9 +29,12 @@ class Increment(NamedTuple):
         values = None if weight is None else reference.amounts(slots, weight).cpu().numpy()
         found = slots.cpu().numpy()
         if values is None and size < len(found):
-            table = np.bincount(found, minlength=size)
-            return cls(None, table, table[1:FIRST_CELL].tolist())
+            return cls.of_table(np.bincount(found, minlength=size))
         return cls(found, values, np.bincount(found[found < FIRST_CELL], minlength=FIRST_CELL)[1:].tolist())
+
+    @classmethod
+    def of_table(cls, table: np.ndarray) -> "Increment":
+        return cls(None, table, table[1:FIRST_CELL].astype(np.int64).tolist())
 
     def sums(self) -> tuple[np.ndarray, np.ndarray]:
         return occupied(self.values) if self.slots is None else coalesce(self.slots, self.values)
@@ -42,7 +45,8 @@ def count(backend: Backend, batch: Batch, rules: Rules, listed: bool) -> Increme
     # Listing the slots keeps the cost of a batch that is smaller than the matrix independent of the matrix.
     listed = listed or rules.layout.sparse or (rules.multiclass and batch.target.numel() < rules.slots)
     if backend.shortcut is not None:
-        counted = _count_valid(backend.shortcut, batch, rules, listed)
+        job = _job_of(batch, rules, listed or rules.weighted)
+        counted = backend.run(lambda loops: _count_valid(loops, batch, rules, listed), job, batch.preds.numel())
         if counted is not None:
             return counted
     parts = _split(numpy_backend, batch, rules) if batch.target.is_cpu else [batch]
@@ -51,16 +55,29 @@ def count(backend: Backend, batch: Batch, rules: Rules, listed: bool) -> Increme
     table = batch.target.new_zeros(rules.slots, dtype=torch.float64 if rules.weighted else torch.int64)
     for part in parts:
         backend.exact.accumulate(part, rules, table)
-    values = table.cpu().numpy()
-    return Increment(None, values, values[1:FIRST_CELL].astype(np.int64).tolist())
+    return Increment.of_table(table.cpu().numpy())
 
 
-def is_one_part(shortcut: Any, batch: Batch) -> bool:
+def _job_of(batch: Batch, rules: Rules, listed: bool) -> Hashable:
+    """All that decides which loops Numba must compile for a batch."""
+    preds, target, mask, _ = batch
+    return rules.multiclass, listed, preds.dtype, preds.ndim > 2, target.dtype, mask is None
+
+
+def add_in_place(backend: Backend, batch: Batch, rules: Rules, table: np.ndarray) -> bool:
+    """A shortcut leaves the table alone unless the whole batch is valid, so a batch of one part needs no copy."""
+    if backend.shortcut is None or rules.weighted:
+        return False
+    job = _job_of(batch, rules, False)
+    return backend.run(lambda loops: _is_one_part(loops, batch) and loops.accumulate(batch, rules, table), job, 0)
+
+
+def _is_one_part(shortcut: Any, batch: Batch) -> bool:
     return batch.target.numel() <= shortcut.PART_POSITIONS and batch.preds.numel() <= shortcut.PART_SCORES
 
 
 def _split(shortcut: Any, batch: Batch, rules: Rules) -> list[Batch]:
-    if is_one_part(shortcut, batch):
+    if _is_one_part(shortcut, batch):
         return [batch]
     return list(batch.split(min(shortcut.PART_POSITIONS, batch.positions_for(shortcut.PART_SCORES)), rules))
 

@@ -11,17 +11,6 @@ from torch_confmat._counting.backends import numba_kernels, numba_tallies, numpy
 from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules
 from torch_confmat._counting.spans import Tagging
 
-__all__ = [
-    "PART_POSITIONS",
-    "PART_SCORES",
-    "accumulate",
-    "accumulate_rows",
-    "add_to_buckets",
-    "entities",
-    "locate",
-    "ranks",
-]
-
 # The loops block for the cache themselves. Parts only bound the scratch memory and share the work among threads.
 PART_POSITIONS = 1 << 18
 PART_SCORES = 1 << 23
@@ -73,28 +62,27 @@ def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarr
     )
 
 
-def ranks(scores: Tensor, actual: Tensor) -> Tensor:
+def rivals(scores: Tensor, actual: Tensor) -> np.ndarray:
     """For (positions, classes) scores, how many classes come before the actual one."""
     found = np.empty(actual.shape, np.int64)
-    numba_tallies.rank_rows(np.ascontiguousarray(scores.numpy()), _flat(actual), found)
-    return torch.from_numpy(found)
+    numba_tallies.count_rivals(np.ascontiguousarray(scores.numpy()), _flat(actual), found)
+    return found
 
 
-def entities(tokens: Tensor, tagging: Tagging) -> tuple[Tensor, Tensor]:
+def entities(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
     """What `spans.read` does in plain torch."""
-    slots, errors = np.zeros((*tokens.shape, 2), np.int64), np.zeros((3, tokens.shape[0]), np.int64)
-    rules = tagging.transitions, tagging.type_of_each_tag, tagging.restarts
-    numba_tallies.read_entities(np.ascontiguousarray(tokens.numpy()), *rules, slots, errors)
+    slots, errors = np.zeros((*tokens.shape, 2), np.int64), np.zeros((tokens.shape[0], 3), np.int64)
+    scheme = tagging.transitions, tagging.type_of_each_tag, tagging.restarts
+    numba_tallies.read_entities(np.ascontiguousarray(tokens.numpy()), *scheme, slots, errors)
     return torch.from_numpy(slots.reshape(len(slots), -1)), torch.from_numpy(errors)
 
 
-def add_to_buckets(part: Batch, grid: tuple[Any, ...], table: Tensor) -> bool | None:
-    """What `CurvesTally` does in plain torch, for a part of `Step.positions` with unweighted float32 scores."""
-    if part.weight is not None or part.preds.dtype != torch.float32:
-        return None
-    mask = None if part.mask is None else _flat(part.mask)
-    arrays = _flat(part.preds), _flat(part.target), mask
-    numba_tallies.count_buckets(*arrays, part.preds.shape[1], part.has_class_axis, *grid, table.numpy())
+def add_to_buckets(
+    scores: Tensor, actual: Tensor, counted: Tensor | None, grid: tuple[Any, ...], table: Tensor
+) -> bool:
+    """What `Curves.entries` does in plain torch, for unweighted float32 scores."""
+    arrays = _flat(scores), _flat(actual), None if counted is None else _flat(counted)
+    numba_tallies.count_buckets(*arrays, scores.shape[1], actual.ndim == 1, *grid, table.numpy())
     return True
 
 

@@ -14,7 +14,7 @@ BUCKET_BLOCK = 1024
 
 
 @compiled
-def rank_rows(scores: ndarray, actual: ndarray, ranks: ndarray) -> None:
+def count_rivals(scores: ndarray, actual: ndarray, rivals: ndarray) -> None:
     for i in range(len(actual)):
         own, earlier, later = scores[i, actual[i]], scores[i, : actual[i]], scores[i, actual[i] :]
         ahead = np.int32(0)
@@ -22,7 +22,7 @@ def rank_rows(scores: ndarray, actual: ndarray, ranks: ndarray) -> None:
             ahead = np.int32(ahead + np.int32(earlier[c] >= own))
         for c in range(len(later)):
             ahead = np.int32(ahead + np.int32(later[c] > own))
-        ranks[i] = ahead
+        rivals[i] = ahead
 
 
 @compiled
@@ -123,7 +123,7 @@ def read_entities(
             if firsts[0, i] >= 0:
                 slots[row, i, 0] = FIRST_CELL + actual * (none + 1) + (predicted if matched else none)
                 if not matched:
-                    errors[0 if covered[1, firsts[0, i] : i + 1].any() else 1, row] += 1
+                    errors[row, 0 if covered[1, firsts[0, i] : i + 1].any() else 1] += 1
             if firsts[1, i] >= 0 and not matched:
                 slots[row, i, 1] = FIRST_CELL + none * (none + 1) + predicted
-                errors[2, row] += not covered[0, firsts[1, i] : i + 1].any()
+                errors[row, 2] += not covered[0, firsts[1, i] : i + 1].any()

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_confmat._counting import spans
 from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules, at_least_float32
 from torch_confmat._counting.layout import FIRST_CELL
-
-__all__ = ["PART_POSITIONS", "PART_SCORES", "accumulate", "accumulate_rows", "locate", "ranks"]
 
 # A part is read several times, so it has to stay in the cache.
 PART_POSITIONS = 1 << 17
@@ -45,14 +44,26 @@ def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarr
     return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
 
 
-def ranks(scores: Tensor, actual: Tensor) -> Tensor:
+def rivals(scores: Tensor, actual: Tensor) -> np.ndarray:
     """For (positions, classes) scores, how many classes come before the actual one."""
     rows, classes = scores.numpy(), actual.numpy()[:, None]
     own = np.take_along_axis(rows, classes, 1)
     ahead = rows > own
     if np.count_nonzero(tied := rows == own) != np.count_nonzero(own == own):
         ahead |= tied & (np.arange(rows.shape[1]) < classes)
-    return torch.from_numpy(ahead.view(np.uint8).sum(1, np.min_scalar_type(rows.shape[1])).astype(np.int64))
+    return ahead.view(np.uint8).sum(1, np.min_scalar_type(rows.shape[1]))
+
+
+def entities(tokens: Tensor, tagging: spans.Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
+    """`spans.read`, in parts that stay in the cache."""
+    parts = tokens.split(max(1, PART_POSITIONS // 2 // tokens.shape[1]))
+    slots, errors = zip(*(spans.read(part, tagging, rules) for part in parts), strict=True)
+    return torch.cat(slots), torch.cat(errors)
+
+
+def add_to_buckets(*arguments: object) -> bool:
+    """NumPy is no quicker at this than plain torch."""
+    return False
 
 
 def _pairs(batch: Batch, rules: Rules) -> Pairs | None:

@@ -7,9 +7,10 @@ import numpy as np
 
 from torch_confmat._statistics import curves, ranking
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.replay import NotKept
 from torch_confmat._statistics.scorer import pooled_levels
 from torch_confmat._statistics.thresholds import Ladder
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.rows import NotKept
 from torch_confmat._views.page.numbers import amounts, figures
 
 MAX_OWN_CURVES = 50
@@ -23,7 +24,7 @@ def data(record: Record, place: np.ndarray) -> dict[str, Any]:
         return found
     with contextlib.suppress(NotKept):
         found["calibration"] = [figures(each) for each in curves.curve(record.scorer, "calibration", None)]
-    if "curves" in record.parts:
+    if Curves in record.parts:
         own = [] if record.layout.kind == "binary" else record.worst_classes(MAX_OWN_CURVES).tolist()
         found["curves"] = {"all": _curves(record, None, _POINTS)}
         found["curves"] |= {str(place[index]): _curves(record, index, _POINTS // 2) for index in own}
@@ -44,7 +45,7 @@ def _curves(record: Record, of: int | None, points: int) -> dict[str, Any]:
 
 def _ladder(record: Record) -> dict[str, Any] | None:
     """Some thresholds, evenly spread along the curves, and at each one every label's TN, FP, FN and TP."""
-    kept, labels = record.scorer.part("curves"), record.layout.matrices
+    kept, labels = record.part(Curves), record.layout.matrices
     pooled = Ladder(kept, pooled_levels(record.scorer))
     splits, thresholds = pooled.choices()
     if len(splits) < 2:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from torch_confmat._statistics.grouped import Grouped, asked_values, telling_score
-from torch_confmat._statistics.intervals import intervals, needs_rows
+from torch_confmat._statistics.by_group import ByGroup, asked_values, telling_score
+from torch_confmat._statistics.intervals import intervals
+from torch_confmat._statistics.methods import needs_rows
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.ordering import most_confused
-from torch_confmat._statistics.record import GROUPED_NOTE, Record, largest
-from torch_confmat._views import groups, plain, text
+from torch_confmat._statistics.record import WIDE_ROWS_NOTE, Record, largest
+from torch_confmat._views import groups, summary, text
 from torch_confmat._views.page import curves
 from torch_confmat._views.page.numbers import amounts, figure, figures
 from torch_confmat._views.page.pictures import Gallery
@@ -46,7 +47,7 @@ def frame(
         **_cells(record, place, notes),
         **_mistakes(record, place, gallery, notes),
         **curves.data(record, place),
-        "groups": [_groups(Grouped(record, name), hurry) for name in record.groupings],
+        "groups": [_groups(ByGroup.of(record, name), hurry) for name in record.groupings],
         "errors": record.entity_errors(),
     }
     return found | {"notes": notes}
@@ -55,24 +56,20 @@ def frame(
 def _bounds(record: Record, names: list[Name], most: int, notes: list[str]) -> dict[Name, Any]:
     """Where positions are not independent or the counts are weighted, groups are resampled if there are any."""
     cluster = None
-    if record.groupings and (record.grouped or (record.weighted and record.samples is None)):
-        sizes = {name: len(Grouped(record, name).keys) for name in record.groupings}
+    if record.groupings and (record.wide_rows or (record.weighted and record.samples is None)):
+        sizes = {name: len(ByGroup.of(record, name).keys) for name in record.groupings}
         fitting = [name for name, size in sizes.items() if 10 <= size <= most]
         cluster = min(fitting, key=sizes.__getitem__, default=None)
     if cluster is not None:
         notes[:] = [
-            *(note for note in notes if note != GROUPED_NOTE),
+            *(note for note in notes if note != WIDE_ROWS_NOTE),
             f"Intervals resample whole groups, by {cluster}.",
         ]
     direct = [name for name in names if not (cluster or name.grouping or needs_rows(record, name))]
-    slow = max(len(record.counts.index), record.layout.size) > most
-    found: dict[Name, Any] = dict(zip(direct, intervals(record, direct, 0.95, 0, quick=slow), strict=True))
-    for name in set(names) - set(direct):
-        grouping = name.grouping or cluster
-        units = record.samples if grouping is None else Grouped(record, grouping).keys
-        size = 0 if units is None else len(units) * (25 if name.row.needs else max(1, record.layout.matrices // 10))
-        found[name] = groups.bounds(record, name, slow or size > most, grouping)
-    return found
+    found: dict[Name, Any] = dict(zip(direct, intervals(record, direct, 0.95, 0, most=most), strict=True))
+    return found | {
+        name: groups.bounds(record, name, most, name.grouping or cluster) for name in set(names) - set(direct)
+    }
 
 
 def _headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, notes: list[str]) -> list[dict[str, Any]]:
@@ -111,7 +108,7 @@ def _why_no_interval(record: Record, name: Name) -> str:
 
 
 def _classes(record: Record, classes: np.ndarray, place: np.ndarray) -> Frame:
-    sums, columns, worst = record.scorer.classes, plain.columns(record), place[record.worst_classes(MAX_CLASSES)]
+    sums, columns, worst = record.scorer.classes, summary.columns(record), place[record.worst_classes(MAX_CLASSES)]
     ignored = -1 if record.policy.ignored is None else int(place[record.policy.ignored])
     return {
         "names": [record.name(index) for index in classes.tolist()],
@@ -154,7 +151,7 @@ def _spread(cells: np.ndarray) -> np.ndarray:
 
 def _mistakes(record: Record, place: np.ndarray, gallery: Gallery | None, notes: list[str]) -> Frame:
     if record.samples is not None:
-        rows, cells, margins = record.samples.mistakes(record.layout.side)
+        rows, cells, margins = record.samples.mistakes()
         order = np.argsort(-margins, kind="stable")
         ids, cells, margins = record.samples.ids[rows[order]], cells[order], margins[order]
     elif (kept := record.mistakes()) is not None:
@@ -177,14 +174,14 @@ def _mistakes(record: Record, place: np.ndarray, gallery: Gallery | None, notes:
     }
 
 
-def _groups(grouped: Grouped, hurry: bool) -> dict[str, Any]:
-    name, count = telling_score(grouped.record, grouped.name), len(grouped.keys)
-    lines = groups.worst(grouped, name, 50 if hurry else MAX_GROUPS, quick=hurry or count > 50)
+def _groups(by_group: ByGroup, hurry: bool) -> dict[str, Any]:
+    name, count = telling_score(by_group.record, by_group.name), len(by_group.keys)
+    lines = groups.worst(by_group, name, 50 if hurry else MAX_GROUPS, 0 if hurry or count > 50 else math.inf)
     return {
-        "grouping": grouped.name,
+        "grouping": by_group.name,
         "score": name.text,
         "count": count,
-        "mean": [*map(figure, groups.mean(grouped, name, quick=hurry and count > _RESAMPLED_IN_A_HURRY))],
+        "mean": [*map(figure, groups.mean(by_group, name, _RESAMPLED_IN_A_HURRY if hurry else 100_000))],
         "lines": [[str(key), size, *map(figure, values)] for key, size, *values in lines],
-        "notes": groups.notes(grouped, name),
+        "notes": groups.notes(by_group, name),
     }

@@ -9,7 +9,9 @@ from torch_confmat._extras import require
 from torch_confmat._statistics.record import Confusion, Record
 from torch_confmat._statistics.scorer import ClassRatio
 from torch_confmat._statistics.scores import SCORES, of_counts
-from torch_confmat._views import plain
+from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.samples import Samples
+from torch_confmat._views import summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -42,7 +44,7 @@ def build(record: Record, table: str, escape_formulas: bool) -> "DataFrame":
         columns = _samples(record).items()
         return pandas.DataFrame({name: [*map(shown, each)] if each.dtype == object else each for name, each in columns})
     if table == "mistakes":
-        kept = record.mistakes() or record.scorer.part("mistakes")
+        kept = record.mistakes() or record.part(Mistakes)
         entries = [(*map(shown, (key, *record.cell_names(cell))), margin) for key, cell, margin in kept.entries]
         return pandas.DataFrame(entries, columns=["id", "actual", "predicted", "margin"])
     if table == "confusions":
@@ -51,7 +53,7 @@ def build(record: Record, table: str, escape_formulas: bool) -> "DataFrame":
     names = pandas.Index(map(shown, record.all_names()), name="label" if record.multilabel else "class")
     if table == "classes":
         ratios = [name for name in of_counts(record.policy) if isinstance(SCORES[name], ClassRatio)]
-        scores = {name: record.score(name, None) for name in (*ratios, *plain.columns(record))}
+        scores = {name: record.score(name, None) for name in (*ratios, *summary.columns(record))}
         support = record.scorer.classes.support.astype(record.counts.values.dtype)
         return pandas.DataFrame(scores | {"support": support}, index=names)
     block = record.block(np.arange(record.layout.size))
@@ -62,7 +64,7 @@ def build(record: Record, table: str, escape_formulas: bool) -> "DataFrame":
 
 def _samples(record: Record) -> dict[str, np.ndarray]:
     """A line for each row; for multilabel, a line for each label of each row."""
-    samples, side = record.scorer.part("samples"), record.layout.side
+    samples, side = record.part(Samples), record.layout.side
     rows, cells, weights = samples.entries()
     seen, place = np.unique(cells // 4 if record.multilabel else np.divmod(cells, side), return_inverse=True)
     names = np.array([*map(record.name, seen.tolist())], object)[place.ravel()]

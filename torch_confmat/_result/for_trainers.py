@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._result import saved
+from torch_confmat._result.arguments import warn_if_loose
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
-from torch_confmat._result.questions import warn_if_loose
-from torch_confmat._statistics.grouped import value
+from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.record import Record
 
 

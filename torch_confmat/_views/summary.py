@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from torch_confmat._statistics.grouped import asked_values
+from torch_confmat._statistics.by_group import asked_values
 from torch_confmat._statistics.record import Record
 
 
 def columns(record: Record) -> list[str]:
     """The scores shown for each class: the usual ones, then those that were asked for."""
-    usual = ["precision", "recall", "f1", *["iou"] * record.grouped]
+    usual = ["precision", "recall", "f1", *["iou"] * record.wide_rows]
     asked = [name for name, _ in asked_values(record).values() if not name.grouping]
     return list(dict.fromkeys(usual + [name.base for name in asked if name.row.by_class(record.layout.kind)]))
 

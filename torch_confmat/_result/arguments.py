@@ -1,6 +1,5 @@
 """The arguments of a result's methods, checked and put into the terms of the statistics."""
 
-import contextlib
 import numbers
 import warnings
 from collections.abc import Mapping
@@ -11,15 +10,9 @@ import numpy as np
 import torch
 
 from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._result import algebra
 from torch_confmat._result.classes import ClassRef, find, integer
-from torch_confmat._statistics import paired
-from torch_confmat._statistics.changes import NO_TEST, Changes, changes
-from torch_confmat._statistics.grouped import telling_score
-from torch_confmat._statistics.intervals import check_level
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
-from torch_confmat._tallies import snapshot
 
 NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
 Average = Literal["macro", "micro", "weighted"]
@@ -87,51 +80,3 @@ def floors(record: Record, at_least: Mapping[str, float] | None) -> dict[Name, f
     if not isinstance(given, Mapping) or not all(isinstance(floor, numbers.Real) for floor in given.values()):
         raise TypeError(f"at_least maps scores to their floors, such as {{'recall': 0.9}}, but is {at_least!r}.")
     return {record.parse(name): float(floor) for name, floor in given.items()}
-
-
-def paired_test(
-    after: Record, before: Record, score: str, average: str | None, cluster: str | None, level: float, seed: int
-) -> paired.PairedTest:
-    check_level(level)
-    after, before = algebra.aligned(after, before)
-    name = one_number(after, score, average)
-    if name.grouping and cluster not in (None, name.grouping):
-        raise ValueError(f"{score} pairs the groups of {name.grouping!r}. Leave cluster out.")
-    return paired.paired_test(after, before, name, name.grouping or cluster, level, seed)
-
-
-def compare(after: Record, before: Record, k: int, average: str | None) -> Changes:
-    if average not in ("auto", "macro", "micro", "weighted"):
-        raise ValueError(f"Unknown average {average!r}. Choose from: 'macro', 'micro', 'weighted'.")
-    found = changes(before, after, how_many(k), after.parse("f1", average).average or "macro")
-    cluster, name = None, next(iter(after.asked_names().values()), None) or after.parse("f1")
-    if after.samples is None or before.samples is None:
-        cluster = next((each for each in after.groupings if each in before.groupings), None)
-        if cluster is None:
-            return found
-        name = name if name.grouping == cluster else telling_score(after, cluster)
-    name = name.pooled() if name.across == "worst" else name
-    notes = [note for note in found.notes if note != NO_TEST]
-    with contextlib.suppress(ValueError):
-        test = paired.paired_test(*algebra.aligned(after, before), name, name.grouping or cluster, 0.95, 0)
-        return replace(
-            found,
-            test=test,
-            tested=name.text + (f" by {cluster}" if cluster and not name.grouping else ""),
-            notes=notes,
-        )
-    return replace(
-        found, notes=["No change is marked significant: paired_test says why these cannot be paired.", *notes]
-    )
-
-
-def same(a: Record, b: Record) -> bool:
-    """In all but the scores that were asked for. A threshold that is not known, as in older files, matches any."""
-    return (
-        (a.layout, a.policy, a.invalid, a.grouped, a.remarks) == (b.layout, b.policy, b.invalid, b.grouped, b.remarks)
-        and (None in (a.threshold, b.threshold) or bool(np.all(np.equal(a.threshold, b.threshold))))  # type: ignore[arg-type]
-        and algebra.same_names(a, b)
-        and np.array_equal(a.counts.index, b.counts.index)
-        and np.array_equal(a.counts.values, b.counts.values)
-        and snapshot.dump(a.parts) == snapshot.dump(b.parts)
-    )

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from torchmetrics import Metric
 
 from torch_confmat._metrics.settings import Settings
-from torch_confmat._result.questions import one_or_each
+from torch_confmat._result.arguments import one_or_each
 
 _FIELDS = {field.name: field.name for field in fields(Settings) if field.name != "task"} | {"num_labels": "num_classes"}
 
 
-class Configured(Metric):
+class SettingAttributes(Metric):
     if TYPE_CHECKING:
         _settings: Settings
         num_classes: int

@@ -62,15 +62,17 @@ def _record(frame: dict[str, Any]) -> Record:
     zeros = [frame["classScores"][name][at] for name, places in frame["undefined"].items() for at in places]
     policy = Policy(math.nan if zeros and zeros[0] is None else zeros[0] if zeros else 0, 1, ignored, tuple(excluded))
 
-    parts = {}
+    parts: dict[Any, Any] = {}
     if frame["mistakes"] is not None:
         entries = [
             Entry(_id(key), _place(row, size) * size + _place(column, size), float(margin))
             for key, _, _, margin, row, column in frame["mistakes"]
         ]
-        parts["mistakes"] = Mistakes(max(1, len(entries)), tuple(entries))
-    grouped, remarks = "positions" in frame["description"], tuple(note for note in notes if note.startswith(_CARRIED))
-    return Record(Counts(Layout(kind, size), index, values), tuple(names), policy, {}, grouped, parts, remarks=remarks)
+        parts[Mistakes] = Mistakes(max(1, len(entries)), tuple(entries))
+    wide_rows, remarks = "positions" in frame["description"], tuple(note for note in notes if note.startswith(_CARRIED))
+    return Record(
+        Counts(Layout(kind, size), index, values), tuple(names), policy, {}, wide_rows, parts, remarks=remarks
+    )
 
 
 def _id(text: str) -> int | str:

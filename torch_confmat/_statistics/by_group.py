@@ -1,0 +1,129 @@
+"""Scores of each group, and the value of any score name."""
+
+import math
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._statistics.counts import Counts, UnitCounts, UnitSums
+from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.scorer import divide
+from torch_confmat._statistics.units import Units
+from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.keys import column_of, factorize
+from torch_confmat._tallies.part import Additive
+from torch_confmat._tallies.rows import NotKept
+from torch_confmat._tallies.samples import Samples
+
+
+class ByGroup(Units):
+    called = "groups"
+
+    def __init__(self, record: Record, name: str) -> None:
+        self.name, self.grouping = name, record.part(Groupings).by_name[name]
+        self.keys, (owner, cells, values) = self.grouping.keys, self.grouping.counts.entries()
+        super().__init__(record, UnitCounts(Counts(record.layout, cells, values), owner, len(self.keys)))
+
+    @staticmethod
+    def of(record: Record, name: str) -> "ByGroup":
+        """The same one each time, so that its scores are worked out once."""
+        if name not in (known := record.part(Groupings).by_name):
+            raise NotKept(f"There is no grouping {name!r}. This result has: {', '.join(map(repr, known))}.")
+        if (ByGroup, name) not in record.memo:
+            record.memo[ByGroup, name] = found = ByGroup(replace(record), name)
+            found.record.memo[ByGroup, name] = weakref.proxy(found)  # or only the garbage collector would free them
+        return record.memo[ByGroup, name]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Samples, pixels or decisions; for entities, the actual ones."""
+        cells, policy = self.counts.cells, self.record.policy
+        values = cells.values * (cells.actual != policy.ignored) if policy.entities else cells.values
+        return np.bincount(self.counts.owner, values, self.count).astype(values.dtype)
+
+    @cached_property
+    def unit_of_row(self) -> np.ndarray:
+        """-1 if all of the row's group weighs nothing."""
+        distinct, places = factorize(
+            np.concatenate([self.keys, self.record.part(Samples).columns[column_of(self.name)]])
+        )
+        ours = np.full(len(distinct), -1)
+        ours[places[: self.count]] = np.arange(self.count)
+        return ours[places[self.count :]]
+
+    @cached_property
+    def _rows(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.unit_of_row, kind="stable")
+        return order, self.unit_of_row[order].searchsorted(np.arange(self.count + 1))
+
+    def member(self, place: int, name: Name | None = None) -> Record:
+        record, cells, parts = self.record, self.counts.cells, {}
+        for kind in record.parts:
+            if issubclass(kind, Additive) and kind.name in self.grouping.sums:
+                sums = self._tally(kind).under(slice(place, place + 1))[0]
+                parts[kind] = kind(sums.astype(cells.values.dtype))
+        if record.samples is not None:
+            order, starts = self._rows
+            parts[Samples] = record.samples.take(order[starts[place] : starts[place + 1]])  # type: ignore[assignment, index]
+        span = slice(*self.counts.owner.searchsorted([place, place + 1]))
+        counts = Counts(record.layout, cells.index[span], cells.values[span])
+        return replace(record, counts=counts, policy=self.own_policy(name), invalid={}, parts=parts)  # type: ignore[arg-type]
+
+    def _each(self, name: Name) -> Iterator[np.ndarray]:
+        if name.row.needs is None or issubclass(name.row.needs, Additive):
+            return super()._each(name)
+        self.recounted(name.row.needs)
+        return (name.row.value(self.member(place, name).scorer, name.average)[None] for place in range(self.count))
+
+    def _sums_of(self, kind: Any) -> UnitSums:
+        if (sums := self.grouping.sums.get(kind.name)) is None:
+            return super()._sums_of(kind)
+        return UnitSums(*sums.entries(), self.count, sums.size)
+
+    def worst_first(self, name: Name) -> np.ndarray:
+        """Among equals the larger group comes first. Those with no score come last."""
+        values = self.each(name)
+        return np.lexsort((-self.sizes, values if name.row.higher_is_better else -values))
+
+
+def across(name: Name, values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Over the groups' `values`, each taken as often as a column of `times` says. Groups with no score are left out."""
+    return divide(times.T @ np.nan_to_num(values), times.T @ (~np.isnan(values)).astype(np.float64))
+
+
+def value(record: Record, name: Name) -> np.ndarray:
+    if name.grouping is None:
+        return name.row.value(record.scorer, name.average)
+    values = ByGroup.of(record, name.grouping).each(name)
+    if name.across == "worst":
+        return (np.fmin if name.row.higher_is_better else np.fmax).reduce(values, 0, initial=math.nan)
+    return across(name, values, np.ones((len(values), 1)))[0]
+
+
+def asked_values(record: Record) -> dict[str, tuple[Name, float]]:
+    """Each score that was asked for and can be had, as one number."""
+    found = {}
+    for key, name in record.asked_names().items():
+        try:
+            found[key] = name, float(value(record, name))
+        except NotKept:
+            continue
+    return found
+
+
+def telling_score(record: Record, grouping: str) -> Name:
+    """What to show for each group: the score that was asked of this grouping, or else the first of those asked."""
+    asked = list(record.asked_names().values())
+    fitting = [name for name in asked if name.grouping == grouping] or [name for name in asked if not name.row.needs]
+    if (
+        not fitting
+        or (fitting[0].text == "accuracy" and record.wide_rows)
+        or (record.policy.entities and not fitting[0].grouping)
+    ):
+        return record.parse("f1")
+    return fitting[0].pooled()._replace(text=fitting[0].text.partition(f"_{fitting[0].across}_")[0])

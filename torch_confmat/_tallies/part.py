@@ -1,0 +1,159 @@
+"""What every tally is: a pure function of rows, and a way to merge two of its values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_confmat._counting import scatter
+from torch_confmat._counting.backends import Backend
+from torch_confmat._counting.devices import send, zeros
+from torch_confmat._counting.layout import Layout
+from torch_confmat._tallies.rows import Columns, Fact, Request, Rows, counted, weights
+
+if TYPE_CHECKING:
+    from torch_confmat._tallies.log import Log
+
+P = TypeVar("P", bound="Part")
+A = TypeVar("A", bound="Additive")
+# Places in a table whose place 0 takes what is left out, and what is added at each. None stands for ones.
+Entries = tuple[Tensor, Tensor | None]
+
+
+@dataclass(frozen=True)
+class Regrouping:
+    """Takes the cells of one layout to those of another."""
+
+    move: Callable[[np.ndarray], np.ndarray]
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What a tally holds: immutable, on the host, and the same for any order of the rows."""
+
+    name: ClassVar[str]  # in the stored formats
+    called: ClassVar[str]  # in messages
+    setting: ClassVar[str] = "scores"  # what two metrics differ in, if only one keeps it
+    asked_by: ClassVar[str]  # for the error that a result gives without it
+    any_threshold: ClassVar[bool] = False  # whether it stays true at another threshold
+    needs_from_logits: ClassVar[bool] = False
+
+    @staticmethod
+    def identity(request: Request) -> Any:
+        """As JSON, the settings on which two of these must agree for their sum to mean anything."""
+        return True
+
+    @classmethod
+    def check(cls, rows: Rows, log: "Log") -> None:
+        """May refuse a batch."""
+
+    @classmethod
+    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
+        """Those that it reads, given the parts that a log holds of it so far."""
+        return []
+
+    @classmethod
+    def summary(cls, rows: Rows) -> Columns:
+        """More columns for the log, where the facts of each position would be too many."""
+        return {}
+
+    @classmethod
+    def of(cls: type[P], rows: Rows) -> P:
+        """The one way to count: for a log, a group, a resample or another threshold."""
+        raise NotImplementedError
+
+    def merge(self: P, other: P) -> P:
+        """The one merge, behind sync, `merge_state`, loading and `+`."""
+        raise NotImplementedError
+
+    def dump(self) -> dict[str, Any]:
+        """JSON values and arrays: the one form, behind `save`, checkpoints and `==`."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def load(cls: type[P], data: Mapping[str, Any], layout: Layout) -> P:
+        return cls(**data)
+
+    def essence(self: P) -> P:
+        """For `==`: without what it only holds for other tallies."""
+        return self
+
+    def regrouped(self: P, regrouping: Regrouping) -> P | None:
+        """This part once classes are merged, or None if it has no meaning then."""
+        return None
+
+
+Kind = type[Part]
+Parts = Mapping[Kind, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Tabled(Part):
+    """A part that can be counted in a table of a fixed size, which stays on the metric's device."""
+
+    @classmethod
+    def size(cls, request: Request) -> int:
+        raise NotImplementedError
+
+    @classmethod
+    def new_table(cls, request: Request, device: torch.device) -> Tensor:
+        return zeros(1 + cls.size(request), request.rules.weighted, device)
+
+    @classmethod
+    def needs_table(cls, rows: Rows, log: "Log") -> bool:
+        """Whether, with these rows, it has outgrown the log."""
+        return True
+
+    @classmethod
+    def entries(cls, rows: Rows) -> list[Entries]:
+        """What the rows add to the table. The first axis of each tensor runs through the rows in order."""
+        raise NotImplementedError
+
+    @classmethod
+    def add_rows(cls, table: Tensor, rows: Rows) -> None:
+        for places, amounts in cls.entries(rows):
+            scatter.add(table, places, rows.rules.one(table.device) if amounts is None else amounts)
+
+    def add_to(self, table: Tensor, request: Request, backend: Backend) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def from_table(cls: type[P], table: np.ndarray, request: Request) -> P:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Additive(Tabled):
+    """A few sums over the rows. From `size` and `entries` alone it gets groups, intervals and paired tests.
+
+    `sums` may have leading axes, for a batch of groups or resamples.
+    """
+
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls: type[A], rows: Rows) -> A:
+        cls.add_rows(table := cls.new_table(rows.request, torch.device("cpu")), rows)
+        return cls.from_table(table.numpy(), rows.request)
+
+    def merge(self: A, other: A) -> A:
+        return type(self)(self.sums + other.sums)
+
+    def add_to(self, table: Tensor, request: Request, backend: Backend) -> None:
+        table[1:] += send(torch.tensor(self.sums, dtype=table.dtype, device="cpu"), table.device)
+
+    @classmethod
+    def from_table(cls: type[A], table: np.ndarray, request: Request) -> A:
+        return cls(table[1:].copy())
+
+
+def weighed(rows: Rows, places: Tensor, amounts: Tensor | None = None) -> Entries:
+    """For each counted position: its amount, or one, times its weight. `places` are from 0, in the shape of `slots`."""
+    mask, weight = counted(rows), weights(rows)
+    if weight is not None:
+        amounts = weight if amounts is None else amounts * weight
+    return places + 1 if mask is None else (places + 1) * mask, amounts
