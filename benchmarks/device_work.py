@@ -77,7 +77,7 @@ def measured() -> dict[str, tuple[float, float, float]]:
     found = {}
     for title, metric, batch, more in updates():
         metric.to("meta")
-        positions, times = batch[1].numel(), 410 if "ids" in more else 1
+        positions, times = batch[1].numel(), 820 if "ids" in more else 1
         work = work_of(lambda m=metric, batch=batch, more=more: m.update(*batch, **more), times)
         given = sum(each.nbytes for each in batch) / positions
         found[title] = len(work.launches) / times, work.bytes / times / positions, given

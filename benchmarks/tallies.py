@@ -152,15 +152,15 @@ def entities(device: str) -> Work:
 
 def kept_rows(device: str, **keeping: Any) -> Work:
     scores, target = ranked_rows(256, 10, device)
-    ids = torch.arange(256, device=device)
+    ids = torch.arange(200 * 256, device=device).split(256)
 
     def ours(backend: str) -> Call:
         metric = ConfusionMetrics(10, scores="accuracy", backend=backend, **keeping).to(device)
 
         def run() -> Tensor:
             metric.reset()
-            for start in range(0, 200 * 256, 256):
-                metric.update(scores, target, ids=ids + start)
+            for own in ids:
+                metric.update(scores, target, ids=own)
             return metric.compute()
 
         return run

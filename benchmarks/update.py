@@ -86,9 +86,9 @@ def memory() -> None:
     table("Extra memory of one update", ["Batch", "Its size", "Leanest peer", "With numba", "Without"], rows)
 
 
-def first_update(index: int, backend: str) -> float:
-    batch = CASES[index].batch()
-    return seconds(lambda: contenders.ours(CASES[index], backend).update(*batch))
+def short_script(index: int, backend: str) -> float:
+    batch, metric = CASES[index].batch(), contenders.ours(CASES[index], backend)
+    return seconds(lambda: [metric.update(*batch) for _ in range(10)])
 
 
 def first_call() -> None:
@@ -96,11 +96,12 @@ def first_call() -> None:
     for index in (0, 2):
         with tempfile.TemporaryDirectory() as cache:
             times = [
-                in_fresh_process("benchmarks.update", "first_update", index, name, env={"NUMBA_CACHE_DIR": cache})
-                for name in ("numba", "numba", "bincount")
+                in_fresh_process("benchmarks.update", "short_script", index, name, env={"NUMBA_CACHE_DIR": cache})
+                for name in ("auto", "bincount", "numba", "numba")
             ]
         rows.append([CASES[index], *map(duration, times)])
-    table("First update of a process", ["Batch", "numba, compiling", "numba, from its cache", "Without"], rows)
+    head = ["Batch", "auto", "bincount", "numba, compiling", "numba, from its cache"]
+    table("The first ten updates of a process", head, rows)
 
 
 PARTS = {

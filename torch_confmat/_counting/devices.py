@@ -1,5 +1,6 @@
 """What differs between devices."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.torch_version import TorchVersion
@@ -18,6 +19,8 @@ def send(value: Tensor, device: torch.device) -> Tensor:
 def zeros(size: int, weighted: bool, device: torch.device) -> Tensor:
     """A table that can be written later, even if it is made under `inference_mode`."""
     with torch.inference_mode(False):
+        if device.type == "cpu":  # NumPy asks for huge pages, and touches none until it is written to
+            return torch.from_numpy(np.zeros(size, np.float64 if weighted else np.int64))
         return torch.zeros(size, dtype=torch.float64 if weighted else torch.int64, device=device)
 
 

@@ -12,9 +12,8 @@ class Uninterrupted:
 
     def __enter__(self) -> None:
         self._caught: list[Any] = []
-        self._handler = (
-            _signal.getsignal(_signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
-        )
+        on_main_thread = threading.get_ident() == threading.main_thread().ident
+        self._handler = _signal.getsignal(_signal.SIGINT) if on_main_thread else None
         if callable(self._handler):
             _signal.signal(_signal.SIGINT, lambda *arguments: self._caught.append(arguments))
 

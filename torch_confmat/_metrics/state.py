@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting import backends, devices, faults, inputs, spans
-from torch_confmat._counting.backends import Backend, host
+from torch_confmat._counting.backends import Backend, host, numpy_backend
 from torch_confmat._counting.backends.host import Increment
 from torch_confmat._counting.batch import Batch
 from torch_confmat._counting.interrupts import Uninterrupted
 from torch_confmat._counting.layout import FIRST_CELL
 from torch_confmat._counting.stores import DenseStore, SparseStore
+from torch_confmat._metrics.gathering import Gathered, form_of
 from torch_confmat._metrics.settings import Settings
 from torch_confmat._tallies.log import Log
 from torch_confmat._tallies.rows import Columns, Request, Rows, slots, weights
@@ -25,7 +26,8 @@ from torch_confmat._tallies.span_errors import span_errors
 # Raises or warns about invalid values, given a way to explain them.
 Objection = Callable[[Callable[[], str]], None]
 
-_FEW_POSITIONS = 1 << 14
+_FEW_POSITIONS, _MOST_LISTED = 1 << 14, 1 << 18
+_NOT_GATHERING = Gathered()
 
 
 class State:
@@ -43,6 +45,7 @@ class State:
         self.opening: list[Tensor] = []  # a corner of the first batch, which shows whether ranks count the same samples
         self.looks_one_hot: Tensor | None = None
         self._takes_plain_rows = False
+        self._gathered = _NOT_GATHERING
 
     def clear(self) -> None:
         self.store.clear()
@@ -54,31 +57,42 @@ class State:
     def backend(self) -> Backend:
         return backends.choose(self.settings.backend, self.device, self.on_host)
 
+    def _backend_for(self, batch: Batch) -> Backend:
+        checks_each_score = self.rules.multiclass_probabilities and batch.has_class_axis
+        return self.backend.for_probabilities(batch.preds) if checks_each_score else self.backend
+
     # From a batch
 
     def add_plain_rows(self, preds: Any, target: Any) -> bool:
-        """The shortcut for a small, valid batch of scores on the CPU, and no tally. For any other it does nothing."""
+        """The shortcut for a small, valid batch of scores on the CPU. For any other it does nothing."""
         rules, table = self.rules, self.store.array
         if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, rules)):
             return False
         job = rules.multiclass, preds.dtype
-        return self.backend.run(lambda loops: loops.accumulate_rows(preds, target, rules, table), job, 0)
+        if self.log is None:
+            return self.backend.run(lambda loops: loops.accumulate_rows(preds, target, rules, table), job, 0)
+        with Uninterrupted():
+            valid = self.backend.run(lambda loops: loops.accumulate_rows(preds, target, rules, table), job, 0)
+            if valid:
+                self.log.add_plain_rows(preds, target, self.backend)
+        return valid
 
     def add(self, batch: Batch, keys: Columns, object_to: Objection, read: bool) -> Snapshot | None:
         """With `read`, this waits for the device and gives what the batch added."""
-        backend, table, added = self.backend, self.store.array, None
-        if self.rules.multiclass_probabilities and batch.has_class_axis:
-            backend = backend.for_probabilities(batch.preds)
-        counts_alone = self.log is None and table is not None and not read
-        if not (counts_alone and host.add_in_place(backend, batch, self.rules, table)):  # type: ignore[arg-type]
-            added = self._add_rows(self._rows(batch, keys, backend), batch, object_to, read)
+        if not read and self._gather(batch, keys):
+            return None
+        self._empty_gathered()
+        backend, added = self._backend_for(batch), None
+        if read or self.log or not host.add_in_place(backend, batch, self.rules, self.store.array):
+            added = self._add(self._rows(batch, keys, backend), batch, object_to, read)
         if not self.opening:
             self._note_opening(batch)
         if not (self.wide_rows or self.settings.tagging):
             self.wide_rows = batch.target.numel() > batch.target.shape[0] * self.rules.layout.matrices
+        self._start_gathering(batch, keys)
         return added
 
-    def _add_rows(self, rows: Rows, batch: Batch, object_to: Objection, read: bool) -> Snapshot | None:
+    def _add(self, rows: Rows, batch: Batch, object_to: Objection, read: bool) -> Snapshot | None:
         """Check, count, refuse, commit. A device only queues the batch, so its faults come out when it is read."""
         if self.log is not None:
             self.log.check(rows)
@@ -120,7 +134,7 @@ class State:
             tables = rows.columns["row_tables"] = np.stack([row.values for row in each])
             increment = Increment.of_table(tables.sum(0))
         else:
-            increment = host.count(rows.backend, batch, rules, self.log is not None and positions <= _FEW_POSITIONS)
+            increment = host.count(rows.backend, batch, rules, self.log is not None and positions <= _MOST_LISTED)
         if self.log is not None:
             if increment.slots is not None and self.on_host:
                 rows.columns["slots"] = rows.by_position(torch.from_numpy(increment.slots.reshape(batch.target.shape)))
@@ -140,7 +154,43 @@ class State:
         self.opening = [each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in both]
         self.looks_one_hot = None if self.settings.tagging else inputs.looks_one_hot(batch, self.rules)
         able = self.rules.takes_plain_rows and self.store.array is not None and self.backend.shortcut is not None
-        self._takes_plain_rows = able and self.log is None
+        self._takes_plain_rows = able and (self.log is None or self.log.takes_plain_rows)
+
+    # The shortcut for small batches with tallies: those like the last one wait, and take the general way as one
+
+    def _start_gathering(self, batch: Batch, keys: Columns) -> None:
+        """Copying a wide batch costs the CPU more than it saves. A CUDA graph would not replay the gathering."""
+        log, size = self.log, batch.preds.numel()
+        if log is None or self.settings.tagging or not (self.on_host or log.growing):
+            return
+        if size <= log.at_once // (8 if self.on_host else 2):
+            room = min(log.room(), log.at_once * batch.target.shape[0] // size)
+            self._gathered = Gathered(form_of(batch, keys), room, self.device)
+
+    def _gather(self, batch: Batch, keys: Columns) -> bool:
+        if self.log is None or self._gathered.form is None or self._gathered.form != form_of(batch, keys):
+            return False
+        if not self._gathered.fits(rows := batch.target.shape[0]):
+            self._empty_gathered()
+            self._start_gathering(batch, keys)
+        if self.on_host:
+            copy = numpy_backend.copy_if_surely_valid(batch, self.rules)
+        else:
+            self.log.refuse_graph_capture()
+            copy = Batch(*(None if each is None else each.clone() for each in batch))  # type: ignore[arg-type]
+        if copy is None or not self._gathered.fits(rows):
+            return False
+        self._gathered.add(copy, keys, rows)
+        return True
+
+    def _empty_gathered(self) -> None:
+        if not self._gathered.batches:
+            self._gathered = _NOT_GATHERING
+            return
+        batch, keys = self._gathered.as_one()
+        with Uninterrupted():
+            self._add(self._rows(batch, keys, self._backend_for(batch)), batch, lambda explain: None, False)
+            self._gathered = _NOT_GATHERING
 
     # To and from the host
 
@@ -155,6 +205,7 @@ class State:
         return added._replace(parts=log.read())
 
     def absorb(self, snapshot: Snapshot) -> None:
+        self._empty_gathered()
         if len(snapshot.slots):
             with Uninterrupted():
                 if self.log is not None:
@@ -163,6 +214,7 @@ class State:
         self.wide_rows |= snapshot.wide_rows
 
     def snapshot(self) -> Snapshot:
+        self._empty_gathered()
         return _snapshot(*self.store.read(), self.wide_rows, {} if self.log is None else self.log.read())
 
 

@@ -22,9 +22,7 @@ _BASE = 1 << 20
 def confidence(rows: Rows) -> Tensor:
     """The probability of the predicted class, or for yes or no that of yes."""
     shares = probabilities(rows)
-    if rows.rules.multiclass:
-        shares = shares.gather(1, predicted(rows)[:, None])[:, 0]
-    return shares.nan_to_num().clamp_(0, 1).contiguous()
+    return shares.amax(1) if rows.rules.multiclass else shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +48,7 @@ class Calibration(Additive):
 
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
-        sure, rules = confidence(rows), rows.rules
+        sure, rules = confidence(rows).nan_to_num().clamp_(0, 1).contiguous(), rows.rules
         exact = sure.dtype == torch.float64
         edges = rules.constant("bins", sure.device, lambda: _EDGES if exact else rounded_down(_EDGES), sure.dtype)
         first = 4 * torch.bucketize(sure, edges)

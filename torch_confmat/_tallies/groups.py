@@ -79,15 +79,21 @@ class Groupings(Part):
 
     @classmethod
     def check(cls, rows: Rows, log: "Log") -> None:
-        for name in rows.request.group_by:
-            held, keys = [each.by_name[name] for each in log.held(cls)], rows.columns.get(column_of(name))
-            if name == SAMPLE:
-                had_ids = {not each.numbered for each in held if len(each.keys)} | log.waiting_with("ids")
-                if had_ids - {keys is not None}:
-                    raise ValueError("With group_by='sample', give `ids` with every batch or with none.")
-            if sum(len(each.keys) for each in held) + log.waiting_rows + rows.count > MAX_GROUPS:
-                log.fold()
-                _refuse_past_the_limit(name, [each.by_name[name].keys for each in log.held(cls)], keys, rows.count)
+        if SAMPLE in rows.request.group_by:
+            held = [each.by_name[SAMPLE] for each in log.held(cls)]
+            had_ids = {not each.numbered for each in held if len(each.keys)} | log.waiting_with("ids")
+            if had_ids - {"ids" in rows.columns}:
+                raise ValueError("With group_by='sample', give `ids` with every batch or with none.")
+        if rows.count > cls.room(log):
+            log.fold()
+            for name in rows.request.group_by:
+                known = [each.by_name[name].keys for each in log.held(cls)]
+                _refuse_past_the_limit(name, known, rows.columns.get(column_of(name)), rows.count)
+
+    @classmethod
+    def room(cls, log: "Log") -> int:
+        most = sum(max(len(grouping.keys) for grouping in each.by_name.values()) for each in log.held(cls))
+        return MAX_GROUPS - most - log.waiting_rows
 
     @classmethod
     def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
@@ -95,6 +101,10 @@ class Groupings(Part):
 
     @classmethod
     def summary(cls, rows: Rows) -> Columns:
+        return rows.take([slots, weights]) if rows.positions == rows.count else cls._sums_by_row(rows)
+
+    @staticmethod
+    def _sums_by_row(rows: Rows) -> Columns:
         if "row_tables" in rows.columns:
             columns = _dense(_COUNTS, rows.columns["row_tables"])
         else:
@@ -106,7 +116,7 @@ class Groupings(Part):
     @classmethod
     def of(cls, rows: Rows) -> "Groupings":
         request, by_name = rows.request, {}
-        columns = rows.columns if f"{_COUNTS} places" in rows.columns else cls.summary(rows)
+        columns = rows.columns if f"{_COUNTS} places" in rows.columns else cls._sums_by_row(rows)
         entries = {_COUNTS: (*_entries(_COUNTS, columns, FIRST_CELL), request.rules.layout.cells)}
         entries |= {kind.name: (*_entries(kind.name, columns, 1), kind.size(request)) for kind in request.by_group}
         used = np.bincount(entries[_COUNTS][0], minlength=rows.count) > 0
@@ -181,7 +191,7 @@ def _entries(name: str, columns: Columns, first: int) -> tuple[np.ndarray, np.nd
 def _refuse_past_the_limit(name: str, held: list[np.ndarray], given: Any, rows: int) -> None:
     """Known keys are looked up, and cost as much as the batch."""
     count = sum(map(len, held)) + rows
-    if given is not None:
+    if given is not None and count > MAX_GROUPS:
         fresh = factorize(as_array(given))[0]
         for keys in held:
             fresh = fresh[~among(fresh, keys)]

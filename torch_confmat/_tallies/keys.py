@@ -47,7 +47,7 @@ def key_columns(ids: Any, groups: Any, group_by: Iterable[str], rows: int) -> di
 def check_keys(name: str, given: Any, rows: int) -> Keys:
     """A copy, with one key for each row."""
     if type(given) is Tensor and given.dtype is torch.int64 and given.shape == (rows,):
-        return given.clone()
+        return given.numpy().copy() if given.is_cpu else given.clone()
     noun = "id" if name == "ids" else "key"
     refuse_masked(name, given)
     keys: Keys

@@ -1,10 +1,10 @@
 """The one log of rows, behind all the tallies of a metric.
 
-Rows pass through it in three stages. Small batches are *gathered*, so that their facts are worked out many at a time.
-Then the tables are added to, and the facts that the other tallies read are *logged*, still on the device. When the log
-is full or is read, it is *folded* into parts on the host. Only folding waits for the device.
+A batch adds to the fixed tables at once, and the facts that the other tallies read are logged, still on the device.
+When the log is full or is read, it is folded into parts on the host. Only folding waits for the device.
 """
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -14,11 +14,12 @@ from torch_confmat._counting import devices
 from torch_confmat._counting.backends import Backend
 from torch_confmat._counting.interrupts import Uninterrupted
 from torch_confmat._tallies.part import Additive, Kind, Parts, Tabled
-from torch_confmat._tallies.rows import Columns, Request, Rows, as_array, joined, scores, slots, weights
+from torch_confmat._tallies.rows import Columns, Request, Rows, as_array, joined, slots, weights
 from torch_confmat._tallies.snapshot import merge_parts, with_scores_once
 
 # Scores that are worked on at once. This bounds the scratch memory, and on the CPU they stay in the cache.
-_AT_ONCE_ON_HOST, _AT_ONCE_ON_DEVICE = 1 << 18, 1 << 20
+_AT_ONCE_ON_HOST, _AT_ONCE_ON_DEVICE = 1 << 18, 1 << 21
+_FEW_POSITIONS = 1 << 11
 _MOST_LOGGED = 1 << 23  # values
 _MOST_BATCHES = 4096  # each holds a few small allocations
 
@@ -26,27 +27,21 @@ _MOST_BATCHES = 4096  # each holds a few small allocations
 class Log:
     def __init__(self, request: Request, device: torch.device) -> None:
         self.request, self._device, self._backend = request, device, Backend()
-        on_host = devices.is_host(device)
         # Tables are only ever written in place, so a captured CUDA graph stays valid across `clear`.
-        self._tables: dict[Any, torch.Tensor] = {
-            kind: kind.new_table(request, device) for kind in request.kinds if issubclass(kind, Additive)
-        }
-        self._growing = [kind for kind in request.kinds if kind not in self._tables]
-        self._at_once = _AT_ONCE_ON_HOST if on_host else _AT_ONCE_ON_DEVICE
-        # Copying a wide batch costs the CPU more than it saves. A graph replays no Python, so it can gather nothing.
-        self._small = self._at_once // 8 if on_host else self._at_once // 2 if self._growing else 0
-        facts = {each for kind in request.kinds for each in kind.facts(request)}
-        self._reads_scores = bool(facts - {slots, weights})
-        self._width = request.rules.scores_a_position if self._reads_scores else request.rules.layout.matrices
+        self._additive = [kind for kind in request.kinds if issubclass(kind, Additive)]
+        self._tables: dict[Any, torch.Tensor] = {kind: kind.new_table(request, device) for kind in self._additive}
+        self.growing = [kind for kind in request.kinds if kind not in self._additive]
+        shortcuts = [kind for kind in self._additive if kind.add_plain_rows and request.rules.ignore_index is None]
+        self.takes_plain_rows = len(shortcuts) == len(request.kinds)
+        self.at_once = _AT_ONCE_ON_HOST if devices.is_host(device) else _AT_ONCE_ON_DEVICE
         self.clear()
 
     def clear(self) -> None:
-        self._tables = {kind: table.zero_() for kind, table in self._tables.items() if kind not in self._growing}
-        self._gathered: list[Rows] = []
-        self._logged: list[Rows] = []
+        self._tables = {kind: self._tables[kind].zero_() for kind in self._additive}
+        self._logged: list[Columns] = []
+        self._late: list[Any] = []  # the additive kinds that the logged rows have yet to be added to
         self._folded: list[tuple[float, Parts]] = []  # with how many folds each is the sum of
-        self._form: Any = None  # of the gathered batches
-        self._gathered_scores = self._logged_values = self.waiting_rows = self.waiting_positions = 0
+        self._logged_values = self.waiting_rows = self.waiting_positions = 0
 
     # What a tally may ask before a batch is added
 
@@ -55,84 +50,77 @@ class Log:
 
     def waiting_with(self, column: str) -> set[bool]:
         """Whether the rows that are not yet folded have this column. Empty if there are none."""
-        return {column in stage[0].columns for stage in (self._gathered, self._logged) if stage}
+        return {column in columns for columns in self._logged[:1]}
+
+    def room(self) -> int:
+        """How many more rows are sure to pass every limit."""
+        return min(kind.room(self) for kind in self.request.kinds)
+
+    # From a batch
 
     def check(self, rows: Rows) -> None:
         """May refuse the batch. Changes nothing that `read` would show."""
-        if self._growing and rows.backend.shortcut is None:
-            devices.refuse_graph_capture(self._device, self._growing[0].setting)
+        self.refuse_graph_capture()
         for kind in self.request.kinds:
             kind.check(rows, self)
 
-    # The three stages
+    def refuse_graph_capture(self) -> None:
+        if self.growing:
+            devices.refuse_graph_capture(self._device, self.growing[0].setting)
 
     def add(self, rows: Rows) -> None:
         """Never refuses."""
         self._backend = rows.backend
-        for kind in self._growing:
-            if issubclass(kind, Tabled) and kind not in self._tables and kind.needs_table(rows, self):
+        for kind in self._logged_kinds():
+            if issubclass(kind, Tabled) and kind.needs_table(rows, self):
                 self._start_table(kind)
-        positions = rows.positions
-        self.waiting_rows, self.waiting_positions = self.waiting_rows + rows.count, self.waiting_positions + positions
-        size = positions * self._width
-        if size <= self._small:
-            self._gather(rows, size)
-        else:
-            self._empty_gathered()
-            self._tally(rows)
+        # On the CPU, the sums of a few positions cost less when many batches are folded than in a table each time.
+        few = rows.backend.shortcut is not None and rows.batch is not None and rows.positions <= _FEW_POSITIONS
+        late = self._additive if few else []
+        tables = {kind: table for kind, table in self._tables.items() if kind not in late}
+        facts = [each for kind in self._logged_kinds() + late for each in kind.facts(self.request, self.held(kind))]
+        facts += [slots, weights] if late else []
+        pieces = []
+        for piece in rows.pieces(self.at_once) if tables or facts else ():
+            for kind, table in tables.items():
+                kind.add_rows(table, piece)
+            pieces.append(piece.take(facts))
+        if late or self._logged_kinds():
+            self._append(rows, joined(pieces) if facts else {}, late)
+
+    def add_plain_rows(self, scores: torch.Tensor, target: torch.Tensor, backend: Backend) -> None:
+        for kind, table in self._tables.items():
+            kind.add_plain_rows(table.numpy(), scores.detach() if scores.requires_grad else scores, target, backend)
+
+    def _append(self, rows: Rows, facts: Columns, late: list[Any]) -> None:
+        rows.columns |= facts
+        columns = rows.keys() | facts
+        for kind in self._logged_kinds():
+            columns |= kind.summary(rows)
+        if self._logged and (late, columns.keys()) != (self._late, self._logged[0].keys()):
+            self.fold()
+        self._late = late
+        self._logged.append(columns)
+        self._logged_values += sum(math.prod(column.shape) for column in columns.values())
+        self.waiting_rows += rows.count
+        self.waiting_positions += rows.positions
         if self._logged_values > _MOST_LOGGED or len(self._logged) >= _MOST_BATCHES:
             self.fold()
 
-    def _gather(self, rows: Rows, size: int) -> None:
-        columns = rows.keys() if rows.batch else {name: each for name, each in rows.columns.items() if each is not None}
-        columns |= rows.take([slots, weights])
-        if self._reads_scores and rows.has_scores:
-            columns["scores"] = scores(rows).clone()
-        form = size // rows.count, "scores" in columns and columns["scores"].dtype
-        if form != self._form or self._gathered_scores + size > self._at_once or len(self._gathered) >= _MOST_BATCHES:
-            self._empty_gathered()
-        self._gathered.append(Rows(self.request, rows.count, columns))
-        self._form, self._gathered_scores = form, self._gathered_scores + size
-
-    def _empty_gathered(self) -> None:
-        if self._gathered:
-            self._tally(self._join(self._gathered))
-            self._gathered, self._gathered_scores = [], 0
-
-    def _join(self, stage: list[Rows]) -> Rows:
-        columns = joined([each.columns for each in stage])
-        return Rows(self.request, sum(each.count for each in stage), columns, None, self._backend)
-
-    def _tally(self, rows: Rows) -> None:
-        kinds, pieces = self._logged_kinds(), []
-        facts = dict.fromkeys(each for kind in kinds for each in kind.facts(self.request, self.held(kind)))
-        for piece in rows.pieces(self._at_once) if self._tables or facts else ():
-            for kind, table in self._tables.items():
-                kind.add_rows(table, piece)
-            pieces.append(piece.take(facts))
-        if kinds:
-            columns: Columns = joined(pieces) if facts else {}
-            rows.columns |= columns
-            columns |= rows.keys()
-            for kind in kinds:
-                columns |= kind.summary(rows)
-            self._logged.append(Rows(self.request, rows.count, columns))
-            self._logged_values += sum(
-                each.numel() if torch.is_tensor(each) else each.size for each in columns.values()
-            )
-
     def _logged_kinds(self) -> list[Any]:
-        return [kind for kind in self._growing if kind not in self._tables]
+        return [kind for kind in self.growing if kind not in self._tables]
 
     def fold(self) -> None:
+        if not self._logged:
+            return
+        columns = joined(self._logged)
+        on_host = {name: each.cpu() if torch.is_tensor(each) else each for name, each in columns.items()}
+        rows = Rows(self.request, self.waiting_rows, on_host)
+        parts = {kind: kind.of(rows) for kind in self._logged_kinds()}
         with Uninterrupted():
-            self._empty_gathered()
-            if self._logged:
-                rows = self._join(self._logged)
-                rows.columns = {
-                    name: each.cpu() if torch.is_tensor(each) else each for name, each in rows.columns.items()
-                }
-                self._keep(1, {kind: kind.of(rows) for kind in self._logged_kinds()})
+            self._keep(1, parts)
+            for kind in self._late:
+                kind.add_rows(self._tables[kind], rows)
             self._logged, self._logged_values, self.waiting_rows, self.waiting_positions = [], 0, 0, 0
 
     def _keep(self, folds: float, parts: Parts) -> None:

@@ -1,5 +1,6 @@
 """What every tally is: a pure function of rows, and a way to merge two of its values."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -49,7 +50,12 @@ class Part:
 
     @classmethod
     def check(cls, rows: Rows, log: "Log") -> None:
-        """May refuse a batch."""
+        """May refuse a batch: for its form, or for being past a limit."""
+
+    @classmethod
+    def room(cls, log: "Log") -> int:
+        """How many more rows are sure to be within its limit."""
+        return sys.maxsize
 
     @classmethod
     def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
@@ -134,6 +140,8 @@ class Additive(Tabled):
     """
 
     sums: np.ndarray
+    # A shortcut for valid rows of scores with no mask, weight or ignore_index, where a benchmark pays for one.
+    add_plain_rows: ClassVar[Callable[[np.ndarray, Tensor, Tensor, Backend], None] | None] = None
 
     @classmethod
     def of(cls: type[A], rows: Rows) -> A:

@@ -126,15 +126,15 @@ def as_array(column: Any) -> np.ndarray:
     return column.cpu().numpy() if isinstance(column, Tensor) else column
 
 
+def end_to_end(columns: Sequence[Any]) -> Any:
+    """A copy. Tensors stay on their device, unless they are mixed with others."""
+    if all(type(column) is not np.ndarray and column.device == columns[0].device for column in columns):
+        return torch.cat(list(columns))
+    return np.concatenate([*map(as_array, columns)])
+
+
 def joined(pieces: Sequence[Columns]) -> Columns:
-    """A copy of each column, end to end. Tensors stay on their device, unless they are mixed with others."""
-
-    def join(columns: list[Any]) -> Any:
-        if all(isinstance(column, Tensor) and column.device == columns[0].device for column in columns):
-            return torch.cat(columns)
-        return np.concatenate([*map(as_array, columns)])
-
-    return {name: join([piece[name] for piece in pieces]) for name in pieces[0]}
+    return {name: end_to_end([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
 def fact(function: Fact) -> Fact:
@@ -221,7 +221,7 @@ def margins(rows: Rows) -> Tensor:
         return torch.full_like(slots(rows), torch.nan, dtype=torch.float32)
     given = scores(rows)
     if rows.rules.multiclass:
-        gaps = (given.gather(1, predicted(rows)[:, None]) - given.gather(1, actual(rows)[:, None]))[:, 0]
+        gaps = given.gather(1, predicted(rows)[:, None]).sub_(given.gather(1, actual(rows)[:, None]))[:, 0]
     else:
         cuts = rows.rules.cuts_for(given)
         gaps = (given - (cuts if rows.rules.from_logits else cuts.clamp(max=1))).abs_()

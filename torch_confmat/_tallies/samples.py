@@ -51,12 +51,17 @@ class Samples(Part):
     @classmethod
     def check(cls, rows: Rows, log: "Log") -> None:
         rows.need_one_prediction_and_id("keep_samples")
-        count = sum(map(len, log.held(cls))) + log.waiting_rows + rows.count
-        if count > MAX_SAMPLES or count * rows.rules.layout.matrices > MAX_DECISIONS:
+        if rows.count > cls.room(log):
+            count = sum(map(len, log.held(cls))) + log.waiting_rows + rows.count
             raise ValueError(
                 f"This batch would make {count:,} kept samples, past the limit of {MAX_SAMPLES:,} (or "
                 f"{MAX_DECISIONS:,} multilabel decisions). Use keep_mistakes=k, or evaluate the data in parts."
             )
+
+    @classmethod
+    def room(cls, log: "Log") -> int:
+        most = min(MAX_SAMPLES, MAX_DECISIONS // log.request.rules.layout.matrices)
+        return most - sum(map(len, log.held(cls))) - log.waiting_rows
 
     @classmethod
     def facts(cls, request: Request, held: Sequence["Samples"] = ()) -> list[Fact]:

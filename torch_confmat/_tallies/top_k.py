@@ -8,8 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_confmat._counting.backends import Backend
+from torch_confmat._counting.batch import at_least_float32
 from torch_confmat._tallies.part import Additive, Entries, weighed
 from torch_confmat._tallies.rows import Fact, NotKept, Request, Rows, actual, fact, scores
+
+
+def _rivals_on_host(given: Tensor, truth: Tensor, k: int, backend: Backend) -> np.ndarray:
+    return np.minimum(backend.run(lambda loops: loops.rivals(given, truth), (rivals, given.dtype), 0), k)
 
 
 @fact
@@ -19,8 +25,7 @@ def rivals(rows: Rows) -> Tensor:
     if k == 0:
         raise NotKept("Top-k accuracy was not asked for.")
     if rows.backend.shortcut is not None:
-        found = rows.backend.run(lambda loops: loops.rivals(given, truth), (rivals, given.dtype), given.numel())
-        return torch.from_numpy(np.minimum(found, k).astype(np.int32))
+        return torch.from_numpy(_rivals_on_host(given, truth, k, rows.backend).astype(np.int32))
     own, classes = given.gather(1, truth[:, None]), torch.arange(given.shape[1], device=given.device)
     return ((given > own) | (given == own) & (classes < truth[:, None])).sum(1, dtype=torch.int32).clamp_(max=k)
 
@@ -52,6 +57,11 @@ class TopK(Additive):
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
         return [weighed(rows, rivals(rows).long().clamp_(max=rows.request.top_k))]
+
+    @staticmethod
+    def add_plain_rows(table: np.ndarray, given: Tensor, truth: Tensor, backend: Backend) -> None:
+        size = len(table) - 1
+        table[1:] += np.bincount(_rivals_on_host(at_least_float32(given), truth, size - 1, backend), minlength=size)
 
     @property
     def k(self) -> int:

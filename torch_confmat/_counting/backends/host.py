@@ -64,9 +64,9 @@ def _job_of(batch: Batch, rules: Rules, listed: bool) -> Hashable:
     return rules.multiclass, listed, preds.dtype, preds.ndim > 2, target.dtype, mask is None
 
 
-def add_in_place(backend: Backend, batch: Batch, rules: Rules, table: np.ndarray) -> bool:
+def add_in_place(backend: Backend, batch: Batch, rules: Rules, table: np.ndarray | None) -> bool:
     """A shortcut leaves the table alone unless the whole batch is valid, so a batch of one part needs no copy."""
-    if backend.shortcut is None or rules.weighted:
+    if backend.shortcut is None or table is None or rules.weighted:
         return False
     job = _job_of(batch, rules, False)
     return backend.run(lambda loops: _is_one_part(loops, batch) and loops.accumulate(batch, rules, table), job, 0)

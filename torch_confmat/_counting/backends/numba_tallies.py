@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 from numpy import ndarray
 
 from torch_confmat._counting.backends.numba_kernels import compiled
@@ -27,20 +26,20 @@ def count_rivals(scores: ndarray, actual: ndarray, rivals: ndarray) -> None:
 
 @compiled
 def _bucket(score: Any, logits: bool, bits: int, grain: int, cap: int, edges: bool, middle: int) -> Any:
-    """`Grid.buckets` for one float32."""
-    size: Any
+    """`Grid.buckets` for one float32. The size is a float64, whose leading bits are the bucket, so that it vectorises."""
     if logits:
         scaled = np.float64(abs(score)) * 2.0**31
         scaled = scaled if scaled < cap else np.float64(cap)  # NaN too
-        size, negative = np.int64(np.floor(scaled) + np.ceil(scaled)), score < 0
+        size, negative = np.floor(scaled) + np.ceil(scaled), score < 0
     else:
         near = np.float32(min(score, np.float32(1) - score))
-        size = ((0x3F00_0000 - np.int64(max(np.float32(near).view(np.int32), np.int32(0)))) << 9) + (near < 0)
-        negative = score < np.float32(0.5)
-    size = min(max(size, 0), cap + 1)
-    shift = max(grain, 63 - bits - leading_zeros(size | 1))
-    floor = size >> shift
-    code = 2 * (((shift - grain) << bits) + floor) + ((floor << shift) != size)
+        distance = np.int32(0x3F00_0000 - max(np.float32(near).view(np.int32), np.int32(0)))
+        size, negative = 512.0 * np.float64(distance) + (1.0 if near < 0 else 0.0), score < np.float32(0.5)
+    size = size if size < cap + 1 else np.float64(cap + 1)
+    size = size if size > 0 else 0.0
+    even = np.float64(1 << grain + bits)  # below this the buckets are evenly spaced
+    place = np.float64(size + (size if size > even else even)).view(np.int64) - np.float64(even).view(np.int64)
+    code = np.int32(2 * (np.uint64(place) >> np.uint64(52 - bits))) + np.int32(place << 12 + bits != 0)
     code = -code if negative else code
     return middle + (code if edges else (code + 1) >> 1)
 

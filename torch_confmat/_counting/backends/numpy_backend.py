@@ -44,6 +44,35 @@ def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarr
     return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
 
 
+def copy_if_surely_valid(batch: Batch, rules: Rules) -> Batch | None:
+    """A small batch as arrays. This goes by its extremes and does not count it, so None does not mean invalid."""
+    side, (preds, target, mask, weight) = rules.layout.side, batch
+    scores, labels = at_least_float32(preds).numpy().copy(), at_least_float32(target).numpy().copy()
+    if scores.dtype.kind != "f":
+        sound = _lowest(scores) >= 0 and _highest(scores) < side
+    elif rules.from_logits is False:
+        sound = _lowest(scores) >= 0 and _highest(scores) <= 1
+    else:
+        sound = _lowest(scores) > -np.inf
+    checked = labels if rules.ignore_index is None else labels * (labels != rules.ignore_index)
+    sound = sound and _lowest(checked) >= 0 and _highest(checked) < side
+    if labels.dtype.kind == "f":
+        sound = sound and (labels == np.floor(labels)).all()
+    amounts = None if weight is None else weight.double().numpy().copy()
+    if not (sound and (amounts is None or (_lowest(amounts) >= 0 and _highest(amounts) < np.inf))):
+        return None
+    return Batch(scores, labels, None if mask is None else mask.numpy().copy(), amounts)  # type: ignore[arg-type]
+
+
+# Argmin and argmax find a NaN first, and are quicker to call than min and max.
+def _lowest(values: np.ndarray) -> float:
+    return values.item(values.argmin())
+
+
+def _highest(values: np.ndarray) -> float:
+    return values.item(values.argmax())
+
+
 def rivals(scores: Tensor, actual: Tensor) -> np.ndarray:
     """For (positions, classes) scores, how many classes come before the actual one."""
     rows, classes = scores.numpy(), actual.numpy()[:, None]
@@ -141,8 +170,7 @@ def _predict(tensor: Tensor, rules: Rules) -> tuple[np.ndarray, np.ndarray | Non
 
 
 def _argmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    # Argmin and argmax find a NaN first, and are quicker to call than min and max.
-    if scores.size < _FEW and scores.item(scores.argmin()) > -np.inf:
+    if scores.size < _FEW and _lowest(scores) > -np.inf:
         return scores.argmax(1), None
     classes = scores.shape[1]
     if scores.ndim == 2 or scores.strides[1] == scores.itemsize:
