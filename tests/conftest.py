@@ -23,11 +23,11 @@ def pytest_addoption(parser):
     parser.addoption("--two-hosts", action="store_true", help="also run DDP across two network namespaces (needs root)")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    """Without a GPU its cases are deselected, so that a skip stands out."""
     if not torch.cuda.is_available():
-        for item in items:
-            if item.get_closest_marker("cuda"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cuda")])
+        items[:] = [item for item in items if not item.get_closest_marker("cuda")]
 
 
 @pytest.fixture(params=BACKENDS)

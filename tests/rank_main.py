@@ -1,4 +1,4 @@
-"""The entry point of each process that `support.on_ranks` starts."""
+"""The entry point of each process that `processes.on_ranks` starts."""
 
 import importlib
 import os
@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     folder = Path(sys.argv[2])
     torch.save(importlib.import_module(sys.argv[1]).main(folder), folder / f"rank{os.environ['RANK']}.pt")
     if dist.is_initialized():

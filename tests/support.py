@@ -1,8 +1,4 @@
 import json
-import os
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import hypothesis
@@ -102,33 +98,3 @@ def fed(metric, preds, target, batches=3, **columns):
 
 
 seeded = hypothesis.settings(max_examples=40, derandomize=True, deadline=None, database=None)
-
-
-def run(*arguments, cwd=ROOT, env=None, check=True, timeout=400):
-    """Runs Python. A hang fails the test, and takes the process's children with it."""
-    env = {k: v for k, v in (os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})).items() if v is not None}
-    command = [sys.executable, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True, **pipes) as process:
-        try:
-            output = process.communicate(timeout=timeout)[0]
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGTERM)
-            pytest.fail(f"{command} hung:\n{process.communicate()[0][-4000:]}")
-    assert (process.returncode == 0) == check, output[-6000:]
-    return output
-
-
-def torchrun(processes, *arguments, **options):
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return run("-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={processes}", *arguments, **options)
-
-
-def on_ranks(processes, module, folder):
-    """Runs a module's `main(folder)` on real processes, and gives what each rank returned."""
-    torchrun(processes, "-m", "tests.rank_main", module, folder)
-    return rank_outputs(processes, folder)
-
-
-def rank_outputs(processes, folder):
-    return [torch.load(folder / f"rank{rank}.pt", weights_only=False) for rank in range(processes)]

@@ -6,7 +6,8 @@ import torch
 from sklearn import metrics
 from torch.utils.data import DataLoader
 
-from tests.support import expected, noisy_labels, noisy_scores, on_ranks
+from tests.processes import on_ranks
+from tests.support import expected, noisy_labels, noisy_scores
 from torch_confmat import (
     BinaryConfusionMetrics,
     ConfusionMatrix,

@@ -6,7 +6,7 @@ import torch
 from sklearn import metrics
 
 from tests.adapters.echo import Echo, Resumable, dataset, loader, pl, trainer, truth
-from tests.support import run
+from tests.processes import run
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, MultilabelConfusionMetrics, real_rows
 from torch_confmat.lightning import ConfusionMatrixCallback
 

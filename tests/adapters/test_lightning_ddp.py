@@ -14,7 +14,8 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 
 from tests.adapters.echo import Echo, Resumable, dataset, loader, pl, trainer, truth
 from tests.adapters.test_lightning import Logging, counts, f1
-from tests.support import ROOT, expected, on_ranks, rank_outputs, run
+from tests.processes import on_ranks, rank_outputs, run
+from tests.support import ROOT, expected
 from torch_confmat import ConfusionMatrix, ConfusionMetrics, real_rows
 from torch_confmat.lightning import ConfusionMatrixCallback
 

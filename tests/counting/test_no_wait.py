@@ -7,9 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.counting.every_metric import EVERY_METRIC, build
+from tests.counting.shadowed import Shadowed
 from torch_confmat import ConfusionMetrics
-from torch_confmat._counting import devices
-from torch_confmat._counting.backends import host
+from torch_confmat._tallies import curves
 
 
 class Outputs(TorchDispatchMode):
@@ -42,17 +42,37 @@ def test_update_runs_on_fake_tensors(name):
 
 
 @pytest.mark.parametrize("name", EVERY_METRIC)
-def test_the_queued_path_of_accelerators_gives_the_cpus_result(name, monkeypatch):
-    def result():
-        metric, batch, extra = build(name, "cpu", "bincount")
-        metric.update(*batch, **extra)
-        return metric.result()
+@pytest.mark.parametrize("exact_scores", [curves.MAX_EXACT, 100], ids=["exact", "in buckets"])
+def test_another_device_gives_the_cpus_result(name, exact_scores, monkeypatch):
+    monkeypatch.setattr(curves, "MAX_EXACT", exact_scores)
 
-    direct = result()
-    monkeypatch.setattr(devices, "is_host", lambda device: False)
-    monkeypatch.setattr(host, "count", None)  # so that nothing can take the CPU's way
-    assert result() == direct
+    def counted(device):
+        metric, batch, extra = build(name, device, "bincount")
+        for _ in range(3):
+            metric.update(*batch, **extra)
+        return metric, batch, extra
+
+    def answers(metric, batch, extra):
+        scores = {key: value.item() for key, value in metric(*batch, **extra).items()}
+        return metric.result(), pytest.approx(scores, abs=1e-6, nan_ok=True)
+
+    with Shadowed() as device:
+        queued = counted("meta")
+        assert device.waits == 0 or exact_scores == 100
+        result, scores = answers(*queued)
+    direct, direct_scores = answers(*counted("cpu"))
+    assert result == direct
+    assert direct_scores.expected == scores
     assert direct.total > 0
+
+
+def test_the_shadowed_device_holds_values_and_refuses_to_mix_with_the_cpu():
+    with Shadowed():
+        values = torch.arange(4).to("meta")
+        values[1:].mul_(2)
+        assert values.cpu().tolist() == [0, 2, 4, 6]
+        with pytest.raises(RuntimeError, match="two devices"):
+            values + torch.arange(4)
 
 
 @pytest.mark.parametrize("wait", [torch.bincount, lambda x: x[x > 0], lambda x: x.sum().item(), torch.Tensor.cpu])

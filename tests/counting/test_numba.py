@@ -2,21 +2,27 @@ import shutil
 
 import pytest
 
-from tests.support import ROOT, run
+from tests.processes import run
+from tests.support import ROOT
+from torch_confmat._counting import backends
 
 pytest.importorskip("numba")
 
 COUNT = """
 import sys, torch, torch_confmat
+from torch_confmat._counting import backends
 metric = torch_confmat.ConfusionMetrics(3)
-assert "numba" not in sys.modules
 metric.update([0, 1], [0, 2])
-assert metric.result().counts.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
+assert "numba" not in sys.modules, "a short script must not wait for it"
+backends.COMPILE_SECONDS = 1e-6  # which that update has spent
+metric.update([0, 1], [0, 2])
+assert metric.result().counts.tolist() == [[2, 0, 0], [0, 0, 0], [0, 2, 0]]
 from torch_confmat._counting.backends.numba_kernels import count_labels
 print(torch_confmat.__file__, "compiled", len(count_labels.stats.cache_misses), "of", len(count_labels.signatures))
 """
 TWICE = """
 import warnings, torch, torch_confmat
+torch_confmat._counting.backends.COMPILE_SECONDS = 0
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     metric = torch_confmat.ConfusionMetrics(3)
@@ -26,17 +32,33 @@ print(metric.result().total, [str(warning.message)[:16] for warning in caught])
 """
 
 
-def test_auto_compiles_once_then_uses_the_disk_cache_and_survives_its_damage(tmp_path):
-    env = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    assert "compiled 1 of 1" in run("-c", COUNT, env=env)
-    assert "compiled 0 of 1" in run("-c", COUNT, env=env)
+def with_variables(code, **variables):
+    """Numba reads these when it is imported, which is not yet."""
+    return run("-c", f"import os; os.environ.update({variables!r})\n{code}")
+
+
+def test_auto_waits_until_compiling_pays_then_uses_the_disk_cache_and_survives_its_damage(tmp_path):
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert "compiled 1 of 1" in with_variables(COUNT, **cache)
+    assert "compiled 0 of 1" in with_variables(COUNT, **cache)
     for path in tmp_path.rglob("*.nb?"):
         path.write_bytes(path.read_bytes()[:40])
-    assert run("-c", TWICE, env=env).splitlines()[-1] == "4 ['Numba cannot run']"
+    assert with_variables(TWICE, **cache).splitlines()[-1] == "4 ['Numba cannot run']"
 
 
 def test_with_the_compiler_switched_off_it_warns_once_and_counts():
-    assert run("-c", TWICE, env={"NUMBA_DISABLE_JIT": "1"}).splitlines()[-1] == "4 ['Numba cannot run']"
+    assert with_variables(TWICE, NUMBA_DISABLE_JIT="1").splitlines()[-1] == "4 ['Numba cannot run']"
+
+
+def test_each_dtype_pays_for_its_own_loops_unless_the_work_at_hand_does(monkeypatch):
+    monkeypatch.setattr(backends, "_spent", {"float32": backends.COMPILE_SECONDS})
+
+    def chosen(job, values):
+        return backends.Backend(shortcut="auto").run(lambda loops: loops.__name__.rpartition(".")[2], job, values)
+
+    assert chosen("float32", 10) == "numba_backend"
+    assert chosen("float16", 10) == "numpy_backend"
+    assert chosen("float16", 10**10) == "numba_backend"
 
 
 def test_an_install_with_nowhere_to_write_still_counts(tmp_path):

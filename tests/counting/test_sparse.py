@@ -6,7 +6,8 @@ import pytest
 import torch
 from sklearn import metrics
 
-from tests.support import noisy_labels, run
+from tests.processes import run
+from tests.support import noisy_labels
 from torch_confmat import ConfusionMetrics
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import run
+from tests.processes import run
 
 pytest.importorskip("triton", minversion="3.6")
 COMPILED = {"TRITON_INTERPRET": None}

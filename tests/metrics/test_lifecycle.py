@@ -13,7 +13,8 @@ from sklearn import metrics
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from tests.support import ODD_NAMES, expected, noisy_labels, run
+from tests.processes import run
+from tests.support import ODD_NAMES, expected, noisy_labels
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, MultilabelConfusionMetrics
 
 

@@ -12,7 +12,8 @@ from sklearn import metrics
 from torch.utils.data import DataLoader, DistributedSampler
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from tests.support import expected, noisy_labels, on_ranks, run
+from tests.processes import on_ranks, run
+from tests.support import expected, noisy_labels
 from tests.tallies.test_every_tally import TASKS, counted
 from torch_confmat import ConfusionMetrics, EntityConfusionMetrics, MultilabelConfusionMetrics, real_rows
 

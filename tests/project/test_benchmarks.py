@@ -6,7 +6,7 @@ import torch
 from benchmarks import contenders, gpu, tallies
 from benchmarks.contenders import VOID, Case
 from benchmarks.measure import seconds
-from tests.support import run
+from tests.processes import run
 
 
 def test_a_contender_that_miscounts_stops_the_benchmark():

@@ -9,7 +9,8 @@ from itertools import accumulate
 
 import pytest
 
-from tests.support import ROOT, torchrun
+from tests.processes import torchrun
+from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
 

@@ -2,7 +2,8 @@ import ast
 import re
 from pathlib import Path
 
-from tests.support import ROOT, run
+from tests.processes import run
+from tests.support import ROOT
 
 OPTIONAL = ["numba", "triton", "lightning", "pytorch_lightning", "matplotlib", "pandas", "transformers"]
 LAYERS = [
@@ -18,7 +19,7 @@ before = {name.partition(".")[0] for name in sys.modules}
 import torch_confmat
 print({name.partition(".")[0] for name in sys.modules} - before - set(sys.stdlib_module_names))
 """
-    assert run("-c", code).splitlines()[-1] == "{'torch_confmat'}"
+    assert run("-c", code, fresh=True).splitlines()[-1] == "{'torch_confmat'}"
 
 
 def test_without_extras_it_counts_and_each_extra_names_its_install_command():
@@ -44,7 +45,7 @@ for extra, call in dict(
 assert result._repr_html_() is None  # so a notebook shows the text
 print(result.counts.tolist())
 """
-    assert run("-c", code).splitlines()[-1] == "[[1, 1], [0, 0]]"
+    assert run("-c", code, fresh=True).splitlines()[-1] == "[[1, 1], [0, 0]]"
 
 
 def test_imports_point_down_the_layers():

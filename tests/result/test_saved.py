@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tests.counting.every_metric import EVERY_METRIC, build
-from tests.support import ODD_NAMES, PETS, ROOT, run
+from tests.processes import run
+from tests.support import ODD_NAMES, PETS, ROOT
 from torch_confmat import ConfusionMatrix, ConfusionMetrics
 
 FIXTURE = ROOT / "tests" / "fixtures" / "result_v1.json"
@@ -100,7 +101,7 @@ def changed(**fields):
         (b"[" * 100_000, "did not write it"),
         (b"[1, 2]", "not a saved result"),
         (b'{"matrix": [[1]]}', "not a saved result"),
-        (changed(version=3), "version 4.*Upgrade"),
+        (changed(version=4), "version 4.*Upgrade"),
         (changed(version=2), "damaged"),
         (changed(size=10**15), "past the limit"),
         (changed(size=4), "3 names"),
@@ -141,6 +142,6 @@ import resource, sys, torch, torch_confmat
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 torch_confmat.ConfusionMatrix(torch.ones(50, 50)).save(sys.argv[1])
 """
-    assert "File too large" in run("-B", "-c", code, path, check=False)
+    assert "File too large" in run("-c", code, path, check=False)
     assert ConfusionMatrix.load(path).counts.equal(torch.tensor(PETS[0]))
     assert list(tmp_path.iterdir()) == [path]
