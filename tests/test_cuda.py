@@ -191,7 +191,7 @@ metric = torch_confmat.ConfusionMetrics(2)
 metric.update([0], [1])
 print("total", metric.result().total)
 """
-    assert "total 1" in run("-c", code)
+    assert "total 1" in run("-c", code, fresh=True)
 
 
 def test_the_lightning_example(tmp_path):

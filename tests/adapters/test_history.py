@@ -126,4 +126,4 @@ def test_a_long_run_keeps_the_best_and_the_last_whole_and_the_rest_small(tmp_pat
     assert {0, 3, 8} <= set(held) != set(range(9))
     thin, whole = saved(tmp_path)[2:4]
     assert (whole, thin.mistakes(), thin.counts.tolist()) == (result, result.mistakes(), result.counts.tolist())
-    assert "has lost: curves, samples" in str(thin)
+    assert "curves" in thin.notes[-1] and "samples" in thin.notes[-1]

@@ -100,7 +100,7 @@ with pytest.raises(ValueError, match="limit of 10,000,000.*80.0 GB"):
     ConfusionMetrics(10**9)
 with pytest.raises(ValueError, match="1,000,000 keys"):
     ConfusionMetrics(10**6, average=None)
-with pytest.raises(ValueError, match="2,000,000,000 draws"):
+with pytest.raises(ValueError, match="resample 3 cells of 1,000,000 classes"):
     result.interval("precision")
 print("all within the cap")
 """

@@ -47,7 +47,7 @@ def test_lightning(tmp_path):
 
 
 def test_torchrun(tmp_path):
-    assert_learned_the_digits(torchrun(2, EXAMPLES / "torchrun_digits.py", cwd=tmp_path))
+    assert_learned_the_digits(torchrun(2, EXAMPLES / "torchrun_digits.py", cwd=tmp_path, fresh=True))
 
 
 def test_token_classification(tmp_path):

@@ -141,7 +141,7 @@ class Additive(Tabled):
 
     sums: np.ndarray
     # A shortcut for valid rows of scores with no mask, weight or ignore_index, where a benchmark pays for one.
-    add_plain_rows: ClassVar[Callable[[np.ndarray, Tensor, Tensor, Backend], None] | None] = None
+    add_plain_rows: ClassVar[Any] = None
 
     @classmethod
     def of(cls: type[A], rows: Rows) -> A:

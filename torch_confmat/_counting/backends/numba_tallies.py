@@ -26,7 +26,7 @@ def count_rivals(scores: ndarray, actual: ndarray, rivals: ndarray) -> None:
 
 @compiled
 def _bucket(score: Any, logits: bool, bits: int, grain: int, cap: int, edges: bool, middle: int) -> Any:
-    """`Grid.buckets` for one float32. The size is a float64, whose leading bits are the bucket, so that it vectorises."""
+    """`Grid.buckets` for one float32. To vectorise, the size is a float64, whose leading bits are the bucket."""
     if logits:
         scaled = np.float64(abs(score)) * 2.0**31
         scaled = scaled if scaled < cap else np.float64(cap)  # NaN too
