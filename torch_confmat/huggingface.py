@@ -3,14 +3,15 @@
 import os
 import warnings
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from torch_confmat._adapters.reporting import Show
+from torch_confmat._counting import tables
 from torch_confmat._counting.arrays import to_tensor
+from torch_confmat._counting.labels import listed
 from torch_confmat._metrics.base import BaseConfusionMetrics, check_metric, takes_groups, takes_ids
 from torch_confmat._result import for_trainers
 from torch_confmat._result.arguments import NO_DATA
@@ -71,10 +72,9 @@ class _ComputeMetrics:
                     f"The Trainer passes on no {name}, so they come as a column: compute_metrics(metric, {name}=...) "
                     f"goes with a metric that has {'weighted=True' if name == 'weight' else 'group_by'}."
                 )
-        several = isinstance(groups, Mapping) or hasattr(groups, "columns")
-        columns = {"ids": ids, "weight": weight} | (
-            {f"by {k}": groups[k] for k in groups} if several else {"groups": groups}
-        )
+        several = tables.named_columns(groups)
+        columns = {"ids": ids, "weight": weight}
+        columns |= {"groups": groups} if several is None else {f"by {name}": several[name] for name in several}
         self._columns = {name: _sliceable(column) for name, column in columns.items() if column is not None}
         self._labels_of_columns: int | None = None
 
@@ -165,4 +165,4 @@ class _ComputeMetrics:
 
 def _sliceable(column: Any) -> Any:
     """By position, whatever a pandas index says."""
-    return column if isinstance(column, Tensor | np.ndarray) else list(column)
+    return column if isinstance(column, Tensor | np.ndarray) else listed(column, "A column")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_confmat._counting.classes import Classes
 from torch_confmat._counting.devices import send
 from torch_confmat._counting.layout import FIRST_CELL, Layout
 
@@ -29,6 +30,7 @@ class Rules:
     thresholds: tuple[float, ...] = ()
     soft_targets: bool = field(default=False, kw_only=True)
     names: tuple[str, ...] | None = field(default=None, kw_only=True)
+    zero_is_positive: bool = field(default=False, kw_only=True)  # then 0 and 1 change places as a batch is checked
     _constants: dict[Hashable, Tensor] = field(default_factory=dict, compare=False, init=False)
 
     def constant(
@@ -44,11 +46,9 @@ class Rules:
         return self.constant("one", device, lambda: 1)
 
     @cached_property
-    def places(self) -> dict[str, int] | None:
-        """The index of each label that may be given by name."""
-        if self.names is None or self.layout.kind == "multilabel":
-            return None
-        return {name: index for index, name in enumerate(self.names)}
+    def classes(self) -> Classes:
+        """As a batch has them."""
+        return Classes(self.layout.size, self.names)
 
     @cached_property
     def multiclass(self) -> bool:

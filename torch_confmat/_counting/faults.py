@@ -11,12 +11,6 @@ from torch_confmat._counting.batch import Batch, Rules
 
 _PART_SCORES = 1 << 17
 
-ONE_HOT = (
-    "preds and target both look like one-hot rows, but integers are labels, so each 0 and 1 is counted as a sample of "
-    "class 0 or 1. Pass preds.argmax(1) and target.argmax(1); for several true labels per sample, use "
-    "MultilabelConfusionMetrics."
-)
-
 
 def by_name(faults: Sequence[int]) -> dict[str, int]:
     return {name: int(count) for name, count in zip(layout.FAULT_NAMES, faults, strict=True) if count}

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torch_confmat._counting import labels, tables
 from torch_confmat._counting.arrays import FLOATS, on_device, to_tensor
 from torch_confmat._counting.batch import Batch, Rules, at_least_float32
+from torch_confmat._counting.classes import Classes
 from torch_confmat._counting.devices import send
-from torch_confmat._counting.labels import by_index
 from torch_confmat._counting.layout import NO_CLASS
 
 _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=...)."
@@ -38,8 +40,9 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
     plain = mask is weight is None and device.type == "cpu" and rules.takes_plain_rows
     if plain and are_plain_rows(preds, target, rules):
         return Batch(preds.detach() if preds.requires_grad else preds, target, None, None)
-    preds = on_device("preds", preds if type(preds) is Tensor else by_index("preds", preds, rules.places), device)
-    target = on_device("target", target if type(target) is Tensor else by_index("target", target, rules.places), device)
+    if type(preds) is not Tensor or type(target) is not Tensor:
+        preds, target = _as_numbers(preds, target, rules)
+    preds, target = on_device("preds", preds, device), on_device("target", target, device)
     if (weight is not None) != rules.weighted:
         raise ValueError(
             "This metric has weighted=True, so every batch needs `weight`. Pass ones for an unweighted batch."
@@ -66,6 +69,47 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
     if weight is not None:
         weight = _spread("weight", send(to_tensor("weight", weight), device), target, given, rules)
     return Batch(preds, target, mask, weight)
+
+
+def _as_numbers(preds: Any, target: Any, rules: Rules) -> list[Any]:
+    """Names become indices, and a table's columns come in class order. Here an integer is an index."""
+    classes, multilabel = rules.classes, rules.layout.kind == "multilabel"
+    given = {"preds": preds, "target": target}
+    found = {name: tables.columns_of(each) for name, each in given.items()}
+    if multilabel and classes.names is None and len(found["target"] or ()) == classes.size:
+        classes = Classes.named(list(found["target"] or ()))
+    for name, table in found.items():
+        if table is not None:
+            by_class = multilabel or all(column.dtype.kind == "f" for column in table.values())
+            given[name] = classes.in_order(name, table) if by_class else np.stack(list(table.values()), 1)
+    answers = Classes(2) if multilabel else classes
+    return [each if isinstance(each, Tensor) else _by_index(name, each, answers) for name, each in given.items()]
+
+
+def _by_index(name: str, given: Any, classes: Classes) -> Any:
+    if isinstance(given, list | tuple) and given and isinstance(given[0], Tensor):
+        return given
+    array = labels.as_array(name, given)
+    if array.dtype != object:
+        return array
+    if array.ndim == 0 and not isinstance(given, str):
+        return given  # `to_tensor` will say what is wrong
+    column = labels.Column.of(name, array)
+    column.refuse_missing()
+    if not column.has_text:
+        return array
+    if classes.names is None and any(classes.place(label) is None for label in column.labels):
+        raise TypeError(
+            f"{name} holds names. Construct the metric with class_names, or give classes by index, not by name."
+        )
+    return classes.encode(column)
+
+
+def _swapped(answers: Tensor) -> Tensor:
+    """With 0 and 1 in each other's place. Other values stay, to be ignored or refused."""
+    if answers.dtype == torch.bool:
+        return ~answers
+    return torch.where((answers == 0) | (answers == 1), 1 - answers, answers)
 
 
 def _shapes(preds: Tensor, target: Tensor) -> str:
@@ -114,12 +158,12 @@ def _hardened(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
         axis = -1  # so that the check of the scores asks for class_dim
     if target.shape[axis] != rules.layout.side:
         return target
-    top, labels = (target.byte() if target.dtype == torch.bool else target).max(axis)
-    labels = labels.masked_fill(~(top > 0), NO_CLASS)
+    top, hard = (target.byte() if target.dtype == torch.bool else target).max(axis)
+    hard = hard.masked_fill(~(top > 0), NO_CLASS)
     ignore = rules.ignore_index
     if ignore is None or 0 <= ignore <= 1:
-        return labels
-    return labels.masked_fill((at_least_float32(top) if top.dtype in FLOATS else top.long()) == ignore, ignore)
+        return hard
+    return hard.masked_fill((at_least_float32(top) if top.dtype in FLOATS else top.long()) == ignore, ignore)
 
 
 def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
@@ -189,7 +233,8 @@ def _one_score(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
     axis = _class_axis(preds, target, rules)
     if axis is None:
         return preds
-    negative, positive = at_least_float32(preds).unbind(axis)
+    columns = at_least_float32(preds).unbind(axis)
+    negative, positive = columns[::-1] if rules.zero_is_positive else columns
     # Times zero, so that a NaN in either column is seen.
     return positive - negative if rules.from_logits else positive + 0 * negative
 
@@ -208,19 +253,21 @@ def _decisions(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Ten
             f"{_shapes(preds, target)}. They need the same shape, with a 0 or 1 in target for each score; nothing is "
             "broadcast. For a score per class and a class index as target, use ConfusionMetrics."
         )
+    if rules.zero_is_positive:
+        return preds if preds.dtype in FLOATS else _swapped(preds), _swapped(target)
     if rules.layout.kind == "binary":
         return preds, target
 
-    labels = rules.layout.size
-    if rules.class_dim is None and preds.ndim > 2 and preds.shape[-1] == labels != 1:
+    size = rules.layout.size
+    if rules.class_dim is None and preds.ndim > 2 and preds.shape[-1] == size != 1:
         raise ValueError(
-            f"{_shapes(preds, target)}, so the {labels} labels may be on the last axis. Construct the metric with "
+            f"{_shapes(preds, target)}, so the {size} labels may be on the last axis. Construct the metric with "
             "class_dim=-1 for (batch, ..., labels), or class_dim=1 for (batch, labels, ...)."
         )
     axis = _axis(rules, preds.ndim)
-    if preds.ndim < 2 or preds.shape[axis] != labels:
+    if preds.ndim < 2 or preds.shape[axis] != size:
         raise ValueError(
-            f"{_shapes(preds, target)}, but the metric needs (batch, {labels}, ...). Check num_labels and class_dim."
+            f"{_shapes(preds, target)}, but the metric needs (batch, {size}, ...). Check num_labels and class_dim."
         )
     return (preds, target) if axis == 1 else (preds.movedim(axis, 1), target.movedim(axis, 1))
 
@@ -242,17 +289,3 @@ def _spread(name: str, values: Tensor, target: Tensor, given: tuple[int, ...], r
         f"{name} has shape {shape}, but needs one value per row, ({rows},), or per position, {tuple(given)}. If the "
         "batch was flattened or filtered, pass it unflattened and let mask or ignore_index do the filtering."
     )
-
-
-def looks_one_hot(batch: Batch, rules: Rules) -> Tensor | None:
-    """Whether both sides look like one-hot rows, which count as labels 0 and 1. None if their form rules it out."""
-    shape, side = batch.target.shape, rules.layout.side
-    axes = [axis for axis in (1, -1) if len(shape) > 1 and shape[axis] == side]
-    if rules.layout.kind == "multilabel" or batch.preds.dtype in FLOATS or not axes or shape.numel() < 2 * side + 4:
-        return None
-    found = []
-    for axis in axes:
-        pair = [values.movedim(axis, -1)[:64] for values in (batch.preds, batch.target)]
-        pair = [values[(slice(64), *[slice(8)] * (values.ndim - 2))] for values in pair]
-        found.append(torch.stack([((v == 1).sum(-1) == 1).all() & ((v == 0) | (v == 1)).all() for v in pair]).all())
-    return torch.stack(found).any()

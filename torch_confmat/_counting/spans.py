@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting.batch import Batch, Rules
+from torch_confmat._counting.classes import NONE
 from torch_confmat._counting.layout import FIRST_CELL
 
-NONE = "(none)"
 MAX_TAGS = 2048
 
 # The prefixes of each scheme, beside O. BILOU is IOBES under other letters.

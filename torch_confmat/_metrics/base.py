@@ -9,17 +9,18 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from torch_confmat._counting import faults, inputs
+from torch_confmat._counting import doubts, faults, inputs, labels
 from torch_confmat._counting.devices import send
 from torch_confmat._metrics.eager import eager
 from torch_confmat._metrics.lifecycle import SYNCED, Lifecycle
-from torch_confmat._result.arguments import NO_DATA, warn_if_loose
+from torch_confmat._result.arguments import NO_DATA, warn_if_doubtful, warn_if_no_positive
 from torch_confmat._result.for_trainers import by_class
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.keys import SAMPLE, key_columns
+from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -60,12 +61,14 @@ class BaseConfusionMetrics(Lifecycle):
             )
         if groups is not None and not takes_groups(settings):
             raise ValueError("`groups` was given to a metric that has no use for them. Name the grouping in group_by.")
+        if not state.opening and settings.integers_are_ambiguous and _holds_numbers(target):
+            warnings.warn(doubts.INDICES_OR_NAMES, stacklevel=2)
         added = None
         if batch.target.numel():
             keys = {} if state.log is None else key_columns(ids, groups, settings.group_by, batch.target.shape[0])
             added = state.add(batch, keys, self._object, read)
-        if state.on_host and state.looks_one_hot is not None:
-            self._warn_of_one_hot()
+        if state.on_host and state.doubts:
+            self._voice_doubts()
         return added
 
     def _object(self, explain: Callable[[], str]) -> None:
@@ -77,10 +80,11 @@ class BaseConfusionMetrics(Lifecycle):
             warnings.warn_explicit(f"{explain()} Invalid positions are left out.", UserWarning, "torch_confmat", 0)
             self._warned = True
 
-    def _warn_of_one_hot(self) -> None:
-        suspect, self._state.looks_one_hot = self._state.looks_one_hot, None
-        if suspect:
-            warnings.warn(faults.ONE_HOT, stacklevel=2)
+    def _voice_doubts(self) -> None:
+        found, self._state.doubts = self._state.doubts, {}
+        for message, due in found.items():
+            if due:
+                warnings.warn(message, stacklevel=2)
 
     @torch.jit.unused
     @eager
@@ -102,11 +106,21 @@ class BaseConfusionMetrics(Lifecycle):
 
     def _record(self) -> Record:
         record = self._settings.empty.holding(self._total())
-        self._warn_of_one_hot()
+        self._voice_doubts()
+        for name in self._settings.names.values():
+            warn_if_no_positive(record, name)
         if record.weighted:
             check_values(record.counts.values)
         if record.invalid:
             self._object(lambda: faults.explain_tallied(record.invalid, self._settings.rules))
+        return self._noting_lost_mistakes(record)
+
+    def _noting_lost_mistakes(self, record: Record) -> Record:
+        """Counts that were loaded or merged may have come with fewer kept mistakes, or with none."""
+        if (wanted := self._settings.keep_mistakes) and Mistakes not in record.parts:
+            return record.lacking([Mistakes], "some counts came from a metric that kept none")
+        if wanted and (limit := record.part(Mistakes).limit) < wanted:
+            return record.remarking(f"Some counts came from a metric with keep_mistakes={limit}, so no more are kept.")
         return record
 
     @eager
@@ -126,7 +140,7 @@ class BaseConfusionMetrics(Lifecycle):
         scores: dict[str, Any] = {}
         for key, name in settings.names.items():
             found = value(record, name)
-            warn_if_loose(record, name)
+            warn_if_doubtful(record, name)
             if settings.one_tensor:
                 return _on_device(found, self._state.device)
             if found.ndim:
@@ -138,6 +152,10 @@ class BaseConfusionMetrics(Lifecycle):
     def extra_repr(self) -> str:
         settings = self._settings
         return f"shape={settings.layout.shape}, scores={tuple(settings.names)}, average={settings.average!r}"
+
+
+def _holds_numbers(target: Any) -> bool:
+    return isinstance(target, Tensor) or labels.as_array("target", target).dtype != object
 
 
 def takes_ids(settings: Any) -> bool:

@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from torch_confmat._counting import sentences
+from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
 from torch_confmat._result.arguments import Average
-from torch_confmat._result.classes import ClassNames, ClassRef
 
 
 class EntityConfusionMetrics(BaseConfusionMetrics):
     """A confusion matrix of entities, from token scores (rows, tokens, tags) or tags (rows, tokens).
 
     Its classes are the entity types, sorted, and then "(none)" for an entity that has no partner with the same
-    boundaries. Tokens that are ignored or masked drop out before the entities are read.
+    boundaries. Sentences may also be lists of tags, of any lengths. Tokens that are ignored or masked drop out before
+    the entities are read.
 
     >>> metric = EntityConfusionMetrics(["O", "B-PER", "I-PER", "B-LOC"])
     >>> metric.update([[1, 2, 0, 1]], [[1, 2, 0, 3]])
@@ -70,3 +72,8 @@ class EntityConfusionMetrics(BaseConfusionMetrics):
             group_by=group_by,
         )
         super().__init__(settings, **kwargs)
+
+    def _count(self, preds: Any, target: Any, mask: Any, *more: Any) -> Any:
+        if sentences.are_ragged(target):
+            preds, target, mask = sentences.padded(preds, target, mask, self._settings.rules.classes, self.device)
+        return super()._count(preds, target, mask, *more)

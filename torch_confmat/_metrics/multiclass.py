@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
 from torch_confmat._result.arguments import Average
-from torch_confmat._result.classes import ClassNames, ClassRef
 from torch_confmat._statistics.scores import HEADLINE
 
 

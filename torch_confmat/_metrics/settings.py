@@ -11,10 +11,11 @@ import numpy as np
 
 from torch_confmat._counting import backends
 from torch_confmat._counting.batch import Rules
+from torch_confmat._counting.classes import NONE, Classes
+from torch_confmat._counting.labels import integer, listed, several
 from torch_confmat._counting.layout import Layout
-from torch_confmat._counting.spans import NONE, Tagging
+from torch_confmat._counting.spans import Tagging
 from torch_confmat._result import arguments
-from torch_confmat._result.classes import check_names, find_excluded, integer, several, size_and_names
 from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
@@ -64,6 +65,8 @@ class Settings:
     tag_names: Any = None
     scheme: str = "IOB2"
     strict: bool = False
+    positive: Any = None
+    names_were_mapped: bool = False  # no argument: whether the user gave class_names with their indices
 
     def __post_init__(self) -> None:
         self._settle_classes()
@@ -76,16 +79,18 @@ class Settings:
 
     def _settle_classes(self) -> None:
         if self.task == "entities":
-            self._set(tag_names=check_names(self.tag_names, None, "") or ())
+            self._set(tag_names=Classes.named(self.tag_names).names)
             assert self.tagging is not None
             self._set(num_classes=None, class_names=(*self.tagging.types, NONE))
         called = {"binary": "the number of classes", "multilabel": "num_labels"}.get(self.task, "num_classes")
-        size, names = size_and_names(self.num_classes, self.class_names, called)
+        classes = Classes.given(self.num_classes, self.class_names, called)
+        size, mapped = classes.size, self.names_were_mapped or isinstance(self.class_names, Mapping)
         if size < (least := 1 if self.task == "multilabel" else 2):
             advice = " For one output, use BinaryConfusionMetrics." * (least == 2)
             raise ValueError(f"{called} must be at least {least}, but is {size}.{advice}")
-        self._set(num_classes=size, class_names=names)
-        self._set(exclude_from_average=find_excluded(self.exclude_from_average, names, self.layout))
+        self._set(num_classes=size, class_names=classes.names, names_were_mapped=mapped)
+        self._set(exclude_from_average=classes.excluded(self.exclude_from_average))
+        self._set(positive=None if self.positive is None else classes.find(self.positive))
 
     def _settle_counting(self) -> None:
         for name in ("weighted", "curves", "keep_samples", "strict", *["from_logits"] * (self.from_logits is not None)):
@@ -107,16 +112,15 @@ class Settings:
             raise ValueError(f"ignore_index must be smaller than 2**53 in size, but is {self.ignore_index}.")
         if self.task in ("binary", "multilabel"):
             self._set(threshold=arguments.thresholds(self.threshold, self.layout.matrices))
-        groupings = [] if self.group_by is None else several(self.group_by, "group_by")
-        self._set(group_by=tuple(dict.fromkeys([self.group_by] if groupings is None else groupings)))
+        self._set(group_by=() if self.group_by is None else tuple(dict.fromkeys(listed(self.group_by, "group_by"))))
         if not all(isinstance(name, str) and name for name in self.group_by):
             raise TypeError("group_by names the groupings, such as 'patient'. The keys go to update(..., groups=).")
 
     def _settle_scores(self) -> None:
         if isinstance(self.scores, Mapping):
             self._set(scores={str(key): name for key, name in self.scores.items()})
-        elif (listed := several(self.scores, "scores")) is not None:
-            self._set(scores={str(name): name for name in listed})
+        elif (names := several(self.scores, "scores")) is not None:
+            self._set(scores={str(name): name for name in names})
         grammar.check_average(self.average)
         if not self.names:
             grammar.parse("", self.average, self.layout, self.policy)
@@ -166,8 +170,23 @@ class Settings:
     def rules(self) -> Rules:
         """For reading a batch. For entities that is a matrix of tags."""
         layout = self.layout if self.tagging is None else Layout("multiclass", max(2, len(self.tag_names)))
-        given = self.ignore_index, self.class_dim, self.weighted, self.from_logits, self.threshold or ()
-        return Rules(layout, *given, soft_targets=bool(self.soft_targets), names=self.tag_names or self.class_names)
+        swapped, ignore = self.positive == 0, self.ignore_index
+        return Rules(
+            layout,
+            1 - ignore if swapped and ignore is not None and ignore in (0, 1) else ignore,
+            self.class_dim,
+            self.weighted,
+            self.from_logits,
+            self.threshold or (),
+            soft_targets=bool(self.soft_targets),
+            names=self.tag_names or self.class_names,
+            zero_is_positive=swapped,
+        )
+
+    @cached_property
+    def integers_are_ambiguous(self) -> bool:
+        by_name = self.task in ("multiclass", "binary") and not self.names_were_mapped
+        return by_name and self.rules.classes.are_indices_in_another_order
 
     @cached_property
     def counted_rules(self) -> Rules:
@@ -243,6 +262,7 @@ class Settings:
             "threshold": list(self.threshold or ()),
             "class_names": None if self.class_names is None else zlib.crc32(json.dumps(self.class_names).encode()),
             "scheme and strict": [self.scheme, self.strict] if self.tagging else None,
+            "positive": 0 if self.positive == 0 else None,
         }
         return found | {kind.name: kind.identity(self.request) if kind in self.needs else None for kind in TALLIES}
 
@@ -252,7 +272,8 @@ class Settings:
         counts = Counts(self.layout, np.empty(0, np.int64), np.empty(0, self.rules.dtype))
         asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average)
         threshold = None if self.from_logits is None else self.threshold  # labels were not counted at any
-        return Record(counts, self.class_names, self.policy, threshold=threshold, asked=asked)
+        names = self.rules.classes.all_names[::-1] if self.positive == 0 else self.class_names
+        return Record(counts, names, self.policy, threshold=threshold, asked=asked)
 
 
 def check_class_keys(classes: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting import backends, devices, faults, inputs, spans
+from torch_confmat._counting import backends, devices, doubts, faults, inputs, spans
 from torch_confmat._counting.backends import Backend, host, numpy_backend
 from torch_confmat._counting.backends.host import Increment
 from torch_confmat._counting.batch import Batch
@@ -43,7 +43,7 @@ class State:
     def _forget(self) -> None:
         self.wide_rows = False  # whether a row has held several positions
         self.opening: list[Tensor] = []  # a corner of the first batch, which shows whether ranks count the same samples
-        self.looks_one_hot: Tensor | None = None
+        self.doubts: dict[str, Tensor] = {}
         self._takes_plain_rows = False
         self._gathered = _NOT_GATHERING
 
@@ -152,7 +152,7 @@ class State:
     def _note_opening(self, batch: Batch) -> None:
         both = batch.preds, batch.target
         self.opening = [each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in both]
-        self.looks_one_hot = None if self.settings.tagging else inputs.looks_one_hot(batch, self.rules)
+        self.doubts = {} if self.settings.tagging else doubts.about(batch, self.rules)
         able = self.rules.takes_plain_rows and self.store.array is not None and self.backend.shortcut is not None
         self._takes_plain_rows = able and (self.log is None or self.log.takes_plain_rows)
 

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
 from torch_confmat._result.arguments import Average
-from torch_confmat._result.classes import ClassNames, ClassRef
 from torch_confmat._statistics.scores import HEADLINE
 from torch_confmat._statistics.thresholds import check_tunable
 from torch_confmat._tallies.curves import Curves
@@ -24,7 +24,9 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
     Args:
         from_logits: Whether float `preds` are logits or probabilities. Integer and bool `preds` do not need it.
         threshold: A probability, even with logits. Positive means strictly greater.
-        class_names: The negative class's name, then the positive's.
+        class_names: The names of classes 0 and 1.
+        positive: The positive class, by name or index, if it is not class 1. A lone score is that class's, and a head
+            of two stays in class order. A result lists the negative class first.
         average: None gives a key for each of the two classes. Every other average is the positive class's score.
         class_dim: The axis of a head of two classes, or of size 1.
 
@@ -37,6 +39,7 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         from_logits: bool | None = None,
         threshold: float = 0.5,
         class_names: ClassNames | None = None,
+        positive: ClassRef | None = None,
         scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
@@ -56,6 +59,7 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         settings = Settings(
             task="binary",
             num_classes=2,
+            positive=positive,
             class_names=class_names,
             scores=scores,
             average=average,

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from torch_confmat._counting.classes import Classes, ClassRef
+from torch_confmat._counting.labels import several
 from torch_confmat._counting.layout import Layout, coalesce
-from torch_confmat._result.classes import ClassRef, find, several
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.record import Record, describe_threshold
+from torch_confmat._statistics.thresholds import MIXED_THRESHOLDS
+from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.part import Regrouping
-
-
-def same_names(a: Record, b: Record) -> bool:
-    return a.names == b.names or a.all_names() == b.all_names()
 
 
 def add(a: Record, b: Record) -> Record:
@@ -24,7 +23,7 @@ def add(a: Record, b: Record) -> Record:
             f"Cannot add a {a.layout.kind} result of shape {a.layout.shape} to a {b.layout.kind} one of shape "
             f"{b.layout.shape}. Count both with the same kind of metric and the same classes."
         )
-    if not same_names(a, b):
+    if not a.classes.same_as(b.classes):
         raise ValueError("Cannot add results whose class names differ. Give both the same names, in the same order.")
     if a.policy != b.policy:
         raise ValueError(f"Cannot add results that are scored differently: {a.policy} and {b.policy}.")
@@ -33,7 +32,7 @@ def add(a: Record, b: Record) -> Record:
         return both
     if a.threshold and b.threshold:
         were = " and at ".join(sorted(describe_threshold(each) for each in (a.threshold, b.threshold)))
-        both = both.remarking(f"These counts were made at different thresholds: at {were}.")
+        both = both.remarking(f"{MIXED_THRESHOLDS}: at {were}.")
     return replace(both, threshold=None)
 
 
@@ -41,12 +40,18 @@ def aligned(after: Record, before: Record) -> tuple[Record, Record]:
     """Over the same classes, matched by name: each side may have predicted one that the other never saw."""
     if (after.layout.kind, after.policy.entities) != (before.layout.kind, before.policy.entities):
         raise ValueError("The two results are of different kinds. Count both with the same kind of metric.")
-    if after.layout == before.layout and (None in (after.names, before.names) or after.names == before.names):
+    ours, theirs = after.classes, before.classes
+    by_position = None in (ours.names, theirs.names) and not (ours.are_numbers and theirs.are_numbers)
+    if ours.same_as(theirs) or (ours.size == theirs.size and by_position):
         return after, before
     if after.layout.kind != "multiclass":
-        raise ValueError("The two results name their classes differently. Give both the same names, in the same order.")
-    names = list(dict.fromkeys(after.all_names() + before.all_names()))
-    return _renamed(after, after.all_names(), names), _renamed(before, before.all_names(), names)
+        raise ValueError(
+            "The two results name their classes differently. Give both the same names, in the same order, and the "
+            "same positive class."
+        )
+    both = ours.align(theirs)
+    new, old = (each if both.same_as(each.classes) else _renamed(each, both) for each in (after, before))
+    return new, old
 
 
 def merge_classes(record: Record, mapping: Any) -> Record:
@@ -57,7 +62,7 @@ def merge_classes(record: Record, mapping: Any) -> Record:
         )
     coarse = list(record.all_names())
     pairs = _fine_to_coarse(mapping)
-    fines = find((fine for fine, _ in pairs), record.names, record.layout)
+    fines = [record.classes.find(fine) for fine, _ in pairs]
     if len(set(fines)) < len(fines):
         twice = record.name(Counter(fines).most_common(1)[0][0])
         raise ValueError(f"The mapping gives class {twice!r} twice. Put each class in one group.")
@@ -66,13 +71,20 @@ def merge_classes(record: Record, mapping: Any) -> Record:
     names = list(dict.fromkeys(coarse))
     if all(name.isdecimal() for name in names):
         names.sort(key=int)
-    return _renamed(record, coarse, names)
+    merged = _moved(record, np.array([*map(Classes.named(names).place, coarse)]), names)
+    merged = merged.lacking([kind for kind in record.parts if kind not in merged.parts], "classes were merged")
+    kept = record.parts.get(Mistakes)
+    if kept and kept.is_full and (lost := len(kept.entries) - len(merged.part(Mistakes).entries)):
+        return merged.remarking(f"Merging classes made {lost:,} of the kept mistakes right. No others were kept.")
+    return merged
 
 
-def _renamed(record: Record, coarse: Sequence[str], names: Sequence[str]) -> Record:
-    """Over the classes `names`, where each of the record's own becomes the one that `coarse` gives."""
-    place = {name: index for index, name in enumerate(names)}
-    group = np.array([place[name] for name in coarse])
+def _renamed(record: Record, classes: Classes) -> Record:
+    return _moved(record, np.array(classes.places_of(record.classes)), classes.all_names)
+
+
+def _moved(record: Record, group: np.ndarray, names: Sequence[str]) -> Record:
+    """Over the classes `names`, where `group` has the new index of each of the record's own."""
 
     def regroup(members: tuple[int, ...], role: str) -> tuple[int, ...]:
         groups = np.unique(group[list(members)])

@@ -10,11 +10,14 @@ import numpy as np
 import torch
 
 from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._result.classes import ClassRef, find, integer
+from torch_confmat._counting.classes import ClassRef
+from torch_confmat._counting.labels import integer
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
+from torch_confmat._tallies.keys import SAMPLE
 
 NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
+_CLINICAL = ("sensitivity", "specificity", "ppv", "npv", "fpr", "fnr", "positive_likelihood", "negative_likelihood")
 Average = Literal["macro", "micro", "weighted"]
 Default = Literal["auto", "macro", "micro", "weighted"]
 
@@ -30,7 +33,7 @@ def how_many(k: int) -> int:
 
 
 def which(record: Record, of: ClassRef | None) -> int | None:
-    return None if of is None else find([of], record.names, record.layout)[0]
+    return None if of is None else record.classes.find(of)
 
 
 def about(
@@ -42,6 +45,8 @@ def about(
         raise ValueError(f"{name!r} is one number for all classes, so it has no value of {of!r}. Try 'recall' or 'f1'.")
     if record.total == 0:
         warnings.warn(NO_DATA, stacklevel=3)
+    if average == "auto":
+        warn_if_no_positive(record, parsed)
     record = record if beta is None else replace(record, policy=replace(record.policy, beta=beta))
     return record, parsed, () if of is None else which(record, of)
 
@@ -53,9 +58,23 @@ def one_number(record: Record, name: str, average: str | None) -> Name:
     return parsed
 
 
-def warn_if_loose(record: Record, name: Name) -> None:
+def warn_if_doubtful(record: Record, name: Name) -> None:
     if name.row.needs and (doubt := record.loose_bound(name)):
         warnings.warn(doubt, stacklevel=3)
+    if name.grouping == SAMPLE and (doubt := record.repeated_ids()):
+        warnings.warn(doubt, stacklevel=3)
+
+
+def warn_if_no_positive(record: Record, name: Name) -> None:
+    """Averaged over two classes, sensitivity and specificity are one and the same number."""
+    if record.layout.kind != "multiclass" or record.layout.size != 2 or record.policy.excluded:
+        return
+    if name.average and name.text.startswith(_CLINICAL) and f"_{name.average}" not in name.text:
+        warnings.warn(
+            f"{name.text} is averaged over both classes here. For one class's, pass positive= to evaluate or to "
+            f"BinaryConfusionMetrics, or of= to score. For the average, add _{name.average} to the name.",
+            stacklevel=4,
+        )
 
 
 def thresholds(given: Any, labels: int) -> tuple[float, ...]:

@@ -22,7 +22,6 @@ from torch_confmat._tallies.samples import Samples
 Lineage = Mapping[str, int]
 
 _FILE = re.compile(r"(?P<number>\d{5,})_(?P<what>.+_step(?P<step>\d+))_(?P<stretch>[a-z0-9]+)\.json")
-_THINNED = "Only the best and last epochs and the tests keep their samples and curves; this one has lost: {}."
 _ROOM_OF_A_PART = 350_000
 
 
@@ -115,6 +114,9 @@ def thinned(record: Record) -> Record:
     if kept is not None and not any(math.isnan(entry.margin) for entry in kept.entries):  # hard labels have no order
         fitting = _ROOM_OF_A_PART // (32 + max((len(json.dumps(entry.id)) for entry in kept.entries), default=0))
         parts[Mistakes] = kept if len(kept.entries) <= fitting else Mistakes(fitting, kept.entries[:fitting])
-    lost = [kind.called for kind, part in record.parts.items() if parts.get(kind) is not part]
-    lost = [f"its less confident {name}" if name == Mistakes.called else name for name in lost]
-    return replace(record, parts=parts).remarking(_THINNED.format(", ".join(lost))) if lost else record
+    lighter = replace(record, parts=parts)
+    if (listed := record.parts.get(Mistakes)) and len(parts[Mistakes].entries) < len(listed.entries):
+        lighter = lighter.remarking("Only the most confident mistakes of this epoch are kept.")
+    lost = [kind for kind in record.parts if kind not in parts]
+    lighter = lighter.lacking(lost, "only the best epoch, the last and the tests stay whole")
+    return record if lighter.remarks == record.remarks else lighter

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._result import saved
-from torch_confmat._result.arguments import warn_if_loose
+from torch_confmat._result.arguments import warn_if_doubtful
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
 from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.record import Record
@@ -22,7 +22,7 @@ def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
     record = record_of(result)
     names = record.asked_names()
     for name in names.values():
-        warn_if_loose(record, name)
+        warn_if_doubtful(record, name)
     return {key: float(value(record, name)) for key, name in names.items()}
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from torch_confmat._compat import pickles
+from torch_confmat._counting.labels import plain
 from torch_confmat._result import arguments
 from torch_confmat._result.arguments import Default, public
 from torch_confmat._statistics.by_group import ByGroup, telling_score, value
@@ -57,7 +58,7 @@ class Groups(Mapping[Key, Any]):
         return {key: place for place, key in enumerate(self)}
 
     def __getitem__(self, key: Any) -> Any:
-        return self._as_result(self._by_group.member(self._places[key.item() if hasattr(key, "item") else key]))
+        return self._as_result(self._by_group.member(self._places[plain(key)]))
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._by_group.keys.tolist())

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_confmat._counting import tables
+from torch_confmat._counting.classes import Classes, ClassNames, ClassRef
 from torch_confmat._result import algebra, arguments, comparing, outside_counts, saved
 from torch_confmat._result.arguments import Default, public
-from torch_confmat._result.classes import ClassNames, ClassRef, check_names, find_excluded
 from torch_confmat._result.files import write_atomically
 from torch_confmat._result.groups import Groups
 from torch_confmat._statistics import curves, paired, thresholds
@@ -69,12 +70,13 @@ class ConfusionMatrix:
         zero_division: float = 0.0,
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
     ) -> None:
-        if hasattr(counts, "columns"):
-            counts, class_names = outside_counts.read_table(counts, class_names)
+        if (table := tables.columns_of(counts)) is not None:
+            counts, class_names = outside_counts.read_table(table, tables.index_of(counts), class_names)
         cells = outside_counts.read_counts(counts)
-        names = check_names(class_names, cells.layout.size, "the number of classes in counts")
-        policy = Policy(zero_division, excluded=find_excluded(exclude_from_average, names, cells.layout))
-        self._record = Record(cells, names, policy)
+        classes = Classes.given(cells.layout.size, class_names, "the number of classes in counts")
+        self._record = Record(
+            cells, classes.names, Policy(zero_division, excluded=classes.excluded(exclude_from_average))
+        )
 
     @classmethod
     def _of(cls, record: Record) -> "ConfusionMatrix":
@@ -134,7 +136,7 @@ class ConfusionMatrix:
         """
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         found = value(record, parsed)[place]
-        arguments.warn_if_loose(record, parsed)
+        arguments.warn_if_doubtful(record, parsed)
         return public(found)
 
     def interval(

@@ -1,51 +1,51 @@
 """Counts that were made elsewhere: an array, a sparse tensor, or a table with labels of its own."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
 from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._counting.labels import indices, label_text, loose, refuse_missing
+from torch_confmat._counting.classes import Classes, ClassNames, loose
+from torch_confmat._counting.labels import Column, plain
 from torch_confmat._counting.layout import Layout, occupied
-from torch_confmat._result.classes import ClassNames, check_names
 from torch_confmat._statistics.counts import Counts
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _TOTALS = ("all", "total", "totals", "sum")
 
 
-def read_table(table: "DataFrame", class_names: ClassNames | None) -> tuple[np.ndarray, tuple[str, ...]]:
+def read_table(
+    table: Mapping[Any, np.ndarray], index: list[Any] | None, class_names: ClassNames | None
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """A square matrix and its names. A crosstab lacks the classes that never came up, and may end in totals."""
-    values, (rows, columns) = to_tensor("counts", table).numpy(), (np.asarray(axis, object) for axis in table.axes)
-    if _ends_in_totals(values) and str(rows[-1]).lower() == str(columns[-1]).lower() in _TOTALS:
-        values, rows, columns = values[:-1, :-1], rows[:-1], columns[:-1]
-    refuse_missing("counts", np.append(rows, columns))
-    if [*map(str, rows)] == [*map(str, columns)]:
-        own = check_names(rows, None, "") or ()
-        rows = columns = np.array(own, object)
-    else:
-        labels = sorted({*rows, *columns}, key=lambda label: (isinstance(label, str), label))
-        own = tuple(dict.fromkeys(map(label_text, labels)))
-    names = known = check_names(class_names, None, "") or own
-    if not {*own} <= {*names} and all(label.isdecimal() and int(label) < len(names) for label in own):
-        known = tuple(map(str, range(len(names))))
-    elif rows is columns and len(own) == len(names) and not {*map(loose, own)} & {*map(loose, names)}:
+    heads, columns = list(table), list(table.values())
+    if index is None and (len(columns) > len(columns[0]) or columns[0].dtype == object):  # a pivot of polars
+        index, heads, columns = columns[0].tolist(), heads[1:], [np.nan_to_num(each) for each in columns[1:]]
+    values, index = to_tensor("counts", np.stack(columns, 1)).numpy(), heads if index is None else index
+    if _ends_in_totals(values) and str(index[-1]).lower() == str(heads[-1]).lower() in _TOTALS:
+        values, index, heads = values[:-1, :-1], index[:-1], heads[:-1]
+    sides = [
+        Column(name, [*map(plain, each)], np.arange(len(each)))
+        for name, each in (("counts", index), ("counts.T", heads))
+    ]
+    alike = [*map(str, index)] == [*map(str, heads)]
+    own = Classes.named(index) if alike else Classes.discover(*(side.labels for side in sides))
+    classes = known = own if class_names is None else Classes.named(class_names)
+    if None in classes.places_of(own) and None not in Classes(classes.size).places_of(own):
+        known = Classes(classes.size)
+    elif alike and own.size == classes.size and not {*map(loose, own.all_names)} & {*map(loose, classes.all_names)}:
         known = own
-        warnings.warn(
-            f"class_names renames the table's own labels by position, {own[0]!r} as {names[0]!r}.", stacklevel=3
-        )
-    elif class_names is None and len(own) == len(rows) + len(columns) > 2:
+        renamed = f"{own.all_names[0]!r} as {classes.all_names[0]!r}"
+        warnings.warn(f"class_names renames the table's own labels by position, {renamed}.", stacklevel=3)
+    elif class_names is None and own.size == len(index) + len(heads) > 2:
         raise ValueError(
             "The rows and columns of counts share no label. Give both the same labels, or pass .to_numpy()."
         )
-    places = {name: index for index, name in enumerate(known)}
-    square = np.zeros((len(names), len(names)), values.dtype)
-    np.add.at(square, np.ix_(indices("counts", rows, places), indices("counts.T", columns, places)), values)
-    return square, names
+    square = np.zeros((classes.size, classes.size), values.dtype)
+    np.add.at(square, np.ix_(*map(known.encode, sides)), values)
+    return square, classes.all_names
 
 
 def _ends_in_totals(values: np.ndarray) -> bool:

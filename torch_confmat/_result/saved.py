@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from torch_confmat._counting.classes import Classes
 from torch_confmat._counting.layout import FAULT_NAMES, Layout
-from torch_confmat._result.classes import check_names
 from torch_confmat._result.files import local_path, write_atomically
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._statistics.counts import Counts
@@ -130,7 +130,7 @@ def _decode(document: dict[str, Any]) -> Record:
     _expect(kind in ("multiclass", "binary", "multilabel"), "kind")
     _expect(size == 2 if kind == "binary" else size > 0, "size")
     layout = Layout(kind, size)
-    names = None if get("class_names", list, null) is None else check_names(items("class_names", str), size, "size")
+    names = None if get("class_names", list, null) is None else Classes.named(items("class_names", str), size).names
 
     index = np.array(items("cells", int), np.int64)
     _expect((np.diff(index, prepend=-1, append=layout.cells) > 0).all() and (index >= 0).all(), "cells")

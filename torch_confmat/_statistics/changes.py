@@ -73,8 +73,7 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
     if after.layout.sparse and (before.layout, before.names) == (after.layout, after.names):
         before, after = _seen_only(before, after)
     old_names, new_names = before.all_names(), after.all_names()
-    place = {name: index for index, name in enumerate(new_names)}
-    moved = np.array([place.get(name, -1) for name in old_names])
+    moved = np.array([-1 if place is None else place for place in after.classes.places_of(before.classes)])
     old = np.flatnonzero(moved >= 0)
     new = moved[old]
     if len(old) == 0:
@@ -88,9 +87,11 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
         notes.append("The classes differ, so the overall scores are not over the same task.")
     elif not np.allclose(_sizes(before)[old], _sizes(after)[new], rtol=1e-9, atol=0):
         notes.append("The class sizes differ, so these are not the same samples. Earlier confusions are scaled to fit.")
-    if {old_names[index] for index in before.policy.excluded} != {new_names[index] for index in after.policy.excluded}:
+    if {moved[index] for index in before.policy.excluded} != set(after.policy.excluded):
         notes.append("The two leave different classes out of their averages.")
-    if (np.diff(new) < 0).any():
+    if (np.diff(new) < 0).any() and after.layout.kind == "binary":
+        notes.append("The two take different classes as the positive one.")
+    elif (np.diff(new) < 0).any():
         notes.append("The classes are in another order, which by itself changes the linear and quadratic kappa.")
 
     pairs = {name: (before.score(name, average), after.score(name, average)) for name in of_counts(after.policy)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torch_confmat._statistics import methods, ranking, resampling
+from torch_confmat._statistics import methods, ranking, resampling, student
 from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
@@ -27,6 +27,8 @@ from torch_confmat._statistics.units import Units
 from torch_confmat._tallies.curves import Curves
 
 RESAMPLES = 2000
+_TRIALS_A_SAMPLE = 2.0  # a sample's rank is worth at most about this many yes-or-no trials
+_FEW = 50  # positives or negatives, below which a ranking score is far from normal
 
 
 def intervals(
@@ -41,7 +43,7 @@ def intervals(
     for name in names:
         method = methods.for_interval(record, name, cluster)
         if method in _CLOSED_FORMS:
-            found[name] = _CLOSED_FORMS[method](record, name, resampling.z_of(level))
+            found[name] = _CLOSED_FORMS[method](record, name, student.critical(level))
         elif name.grouping or max(len(record.counts.index), record.layout.size) <= most:
             waiting.setdefault((method, methods.grouping_of(name, cluster)), []).append(name)
     for (method, grouping), own in waiting.items():  # type: ignore[assignment]
@@ -65,7 +67,7 @@ def _resampled(units: Units, names: list[Name], level: float, seed: int) -> list
     for name, samples in zip(names, resampling.resampled(scorings, draws), strict=True):
         bounds = resampling.percentiles(value(record, name), samples, level, name.row, resampling.stretch(units, level))
         found.append(
-            _allow_for_unseen(record, name, resampling.z_of(level), bounds, units.copies is None and units.count)
+            _allow_for_unseen(record, name, student.critical(level), bounds, units.copies is None and units.count)
         )
     return found
 
@@ -118,9 +120,23 @@ def _by_influence(record: Record, name: Name, z: float) -> Bounds:
         error = np.sqrt(shares**2 @ variances[:, 1]) + shares @ np.sqrt(variances[:, 0])
     elif average is not None:
         error = shares @ error
-    bounds = point - z * error, point + z * error
-    low, high = _allow_for_unseen(record, name, z, bounds, fewest if average is None else fewest.sum())
+    fewest = fewest if average is None else _effective_size(shares, fewest)
+    low, high = _allow_for_unseen(record, name, z, _around_a_share(point, error, z, fewest), fewest)
     return np.clip(low - bound, row.low, row.high), np.clip(high + bound, row.low, row.high)
+
+
+def _effective_size(shares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Of a weighted mean over classes, in which a small class is as uncertain as its weight allows."""
+    return divide(np.array(1.0), divide(shares**2, sizes, 0).sum(), 0)
+
+
+def _around_a_share(point: np.ndarray, error: np.ndarray, z: float, size: np.ndarray) -> Bounds:
+    """Of few samples, the error looks smallest just when the score is too high. Wilson's interval makes up for that."""
+    low, high = point - z * error, point + z * error
+    spread = point * (1 - point)
+    trials = np.minimum(divide(np.asarray(spread), np.asarray(error**2), np.inf), _TRIALS_A_SAMPLE * size)
+    wider = _wilson((point * trials, trials), z)
+    return np.where(size < _FEW, np.fmin(low, wider[0]), low), np.where(size < _FEW, np.fmax(high, wider[1]), high)
 
 
 def _delta_macro_f1(record: Record, name: Name, z: float) -> Bounds:
@@ -159,12 +175,17 @@ def _allow_for_unseen(record: Record, name: Name, z: float, bounds: Bounds, unit
     # Each class loses its share to the next class that is present, or else to its neighbour.
     other = np.roll(actual, -1) if side > 2 and len(actual) > 1 else (actual + 1) % side
     for seen, predicted in ((sums.fn, other), (sums.tp, actual)):
-        scarce = (seen.reshape(-1, side).sum(-1) < extra)[matrix]
-        if scarce.any():
-            index = np.concatenate([counts.index, (matrix * side + actual) * side + predicted])
-            moved = Counts(record.layout, index, np.concatenate([counts.values, share * scarce]))
-            far = name.row.value(Scorer(moved, record.policy), name.average)
-            low, high = np.where(far < low, far, low), np.where(far > high, far, high)
+        seen = seen.reshape(-1, side)
+        scarce = (seen.sum(-1) < extra)[matrix]
+        # In an average, a small class weighs as much as any other, and may well show no error at all.
+        smallest = np.arange(len(actual)) == sums.support.reshape(-1, side)[matrix, actual].argmin()
+        alone = smallest & (seen[matrix, actual] < extra) & (name.average is not None)
+        for added in (share * scarce, extra * alone):
+            if added.any():
+                index = np.concatenate([counts.index, (matrix * side + actual) * side + predicted])
+                moved = Counts(record.layout, index, np.concatenate([counts.values, added]))
+                far = name.row.value(Scorer(moved, record.policy), name.average)
+                low, high = np.where(far < low, far, low), np.where(far > high, far, high)
     return low, high
 
 

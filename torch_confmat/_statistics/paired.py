@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from torch_confmat._counting.layout import coalesce
-from torch_confmat._statistics import methods, ranking, resampling
+from torch_confmat._statistics import methods, ranking, resampling, student
 from torch_confmat._statistics.by_group import ByGroup, value
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scorer import Row, Share
+from torch_confmat._statistics.scorer import Ranking, Row, Scorer, Share, class_levels
 from torch_confmat._statistics.units import Units
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.keys import Key
@@ -19,6 +20,7 @@ from torch_confmat._tallies.rows import NotKept
 from torch_confmat._tallies.samples import Samples
 
 RESAMPLES = 1000
+_FEW = 50  # positives or negatives, below which DeLong's statistic goes by Student's t
 
 
 class PairedTest(NamedTuple):
@@ -38,7 +40,8 @@ class PairedTest(NamedTuple):
     def __repr__(self) -> str:
         return (
             f"PairedTest(difference={self.difference:+.4f}, low={self.low:+.4f}, high={self.high:+.4f}, p_value="
-            f"{self.p_value:.2g}, method={self.method!r}, fixed=[{len(self.fixed):,}], broken=[{len(self.broken):,}])"
+            f"{self.p_value:.2g}, method={self.method!r}, "
+            f"fixed=<{len(self.fixed):,} ids>, broken=<{len(self.broken):,} ids>)"
         )
 
 
@@ -50,17 +53,47 @@ def paired_test(after: Record, before: Record, name: Name, cluster: str | None, 
     keys = _same_samples(after, before) if cluster is None else _same_groups(after, before, cluster)
     new, old = methods.units_of(after, cluster), methods.units_of(before, cluster)
     gain = _merit(new, name) - _merit(old, name)
-    difference, z = float(value(after, name) - value(before, name)), resampling.z_of(level)
+    difference, z = float(value(after, name) - value(before, name)), student.critical(level)
     if math.isnan(difference):
         raise ValueError(f"{name.text} has no value on these samples, so there is nothing to test.")
-    method = methods.for_test(after, before, name, cluster)
+    method, evidence = methods.for_test(after, before, name, cluster), _evidence(new, name)
     if method == "mcnemar":
-        found = _mcnemar(int((gain > 0).sum()), int((gain < 0).sum()), len(keys), z)
+        low, high, p_value = _mcnemar(int((gain > 0).sum()), int((gain < 0).sum()), len(keys), z)
     elif method == "delong":
-        found = _delong(new, old, difference, z)
+        low, high, p_value = _delong(new, old, difference, level, evidence)
     else:
-        found = _resampled(new, old, name, method, difference, level, np.random.default_rng(seed))
-    return PairedTest(difference, *found, method, keys[gain > 0].tolist(), keys[gain < 0].tolist())
+        low, high, p_value = _resampled(new, old, name, method, difference, level, np.random.default_rng(seed))
+    # Even if every unit favours one model, so many tosses of a coin would do that this often.
+    p_value = min(1.0, max(p_value, 2.0 ** (1 - evidence), student.SMALLEST_P))
+    span = name.row.high - name.row.low
+    if high - low < 1e-12:  # nothing varied, which says little if there are few units
+        reach = min(span, 1) * z * z / (evidence + z * z)
+        low, high = low - reach, high + reach
+    low, high = np.clip(agreeing(difference, low, high, p_value, level), -span, span).tolist()
+    return PairedTest(difference, low, high, p_value, method, keys[gain > 0].tolist(), keys[gain < 0].tolist())
+
+
+def agreeing(difference: float, low: float, high: float, p_value: float, level: float) -> tuple[float, float]:
+    """An interval that holds 0 exactly if the test does not reject. If need be, its near end is set by the p-value."""
+    rejects = p_value <= round(1 - level, 12)
+    if rejects != (low <= 0 <= high):
+        return low, high
+    z_seen = -NormalDist().inv_cdf(p_value / 2)
+    share = 1 - student.critical(level) / z_seen if z_seen > 0 else -math.inf
+    end = difference * (max(share, 1e-9) if rejects else min(share, 0.0)) if difference else 0.0
+    return (end, max(high, end)) if difference > 0 or low > 0 else (min(low, end), end)
+
+
+def _evidence(units: Units, name: Name) -> int:
+    """How many units can tell two models apart. For a ranking, each class has only its scarcer side."""
+    if not isinstance(name.row, Ranking) or isinstance(units, ByGroup):
+        return units.count
+    record = units.record
+    curves = replace(units.recounted(Curves), weights=None)
+    scorer = Scorer(record.counts, record.policy, {Curves: curves}.__getitem__)
+    classes = [1] if record.layout.kind == "binary" else range(record.layout.size)
+    levels = (class_levels(scorer, index) for index in classes)
+    return min(units.count, int(sum(min(each.positives.sum(), each.negatives.sum()) for each in levels)))
 
 
 def _merit(units: Units, name: Name) -> np.ndarray:
@@ -82,11 +115,11 @@ def _same_keys(after: np.ndarray, before: np.ndarray, what: str) -> None:
     raise ValueError(f"The two results hold different {what}: {'; '.join(found)}. Evaluate both on the same samples.")
 
 
-def _refuse_targets(keys: np.ndarray, what: str) -> None:
+def _refuse_targets(keys: np.ndarray, what: str, differing: str = "targets") -> None:
     if len(keys):
         raise ValueError(
-            f"The two results have different targets for {len(keys):,} {what}, such as {keys[:1].tolist()[0]!r}. "
-            "Evaluate both on the same labels, and check that each id stays with its sample."
+            f"The two results have different {differing} for {len(keys):,} {what}, such as {keys[:1].tolist()[0]!r}. "
+            "Evaluate both on the same labels and weights, and check that each id stays with its sample."
         )
 
 
@@ -106,6 +139,9 @@ def _same_samples(after: Record, before: Record) -> np.ndarray:
     _same_keys(new.ids, old.ids, "ids")
     differs = new.cells // after.layout.side != old.cells // after.layout.side
     _refuse_targets(new.ids[differs.any(1) if new.multilabel else differs], "ids")
+    if after.weighted or before.weighted:
+        differs = ~np.isclose(new.weights, old.weights, rtol=1e-6, atol=0)
+        _refuse_targets(new.ids[differs.any(1) if new.multilabel else differs], "ids", "weights")
     return new.ids
 
 
@@ -116,9 +152,10 @@ def _same_groups(after: Record, before: Record, cluster: str) -> np.ndarray:
     values = np.concatenate([both[0].grouping.counts.values, -both[1].grouping.counts.values])
     rows, gaps = coalesce(rows, values)
     owner, actual = np.divmod(rows, after.layout.cells // side)
+    weighted = after.weighted or before.weighted
     # How many entities were spurious is the model's doing, and weighted sums differ in their last digits.
-    differs = (np.abs(gaps) > 1e-9 * both[0].sizes[owner] * after.weighted) & (actual != after.policy.ignored)
-    _refuse_targets(both[0].keys[np.unique(owner[differs])], "groups")
+    differs = (np.abs(gaps) > 1e-9 * both[0].sizes[owner] * weighted) & (actual != after.policy.ignored)
+    _refuse_targets(both[0].keys[np.unique(owner[differs])], "groups", "targets or weights" if weighted else "targets")
     return both[0].keys
 
 
@@ -131,14 +168,16 @@ def _mcnemar(fixed: int, broken: int, total: int, z: float) -> tuple[float, floa
     return max(-1.0, up - down - half), min(1.0, up - down + half), min(1.0, 2 * float(np.exp(logs).sum()))
 
 
-def _delong(new: Units, old: Units, difference: float, z: float) -> tuple[float, float, float]:
+def _delong(new: Units, old: Units, difference: float, level: float, fewest: int) -> tuple[float, float, float]:
     influences = []
     for units in (new, old):
         levels = ranking.levels(curves := units.recounted(Curves), 0)
         influences.append(ranking.by_position(curves, 0, levels, ranking.auroc_influence(levels)))
     error = float(np.linalg.norm(influences[0] - influences[1]))
-    p_value = math.erfc(abs(difference) / error / math.sqrt(2)) if error else float(difference == 0)
-    return max(-1.0, difference - z * error), min(1.0, difference + z * error), p_value
+    df = math.inf if fewest >= _FEW else max(1, fewest - 1)
+    p_value = student.p_value(difference / error, df) if error else float(difference == 0)
+    half = student.critical(level, df) * error
+    return difference - half, difference + half, p_value
 
 
 def _resampled(

@@ -1,6 +1,6 @@
 """Everything that a result knows, as plain data, and the rankings that several views share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_confmat._counting import faults
+from torch_confmat._counting.classes import NONE, Classes
 from torch_confmat._counting.layout import FAULT_NAMES, FIRST_CELL, Layout
 from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
@@ -17,12 +18,15 @@ from torch_confmat._statistics.scorer import Policy, Ranking, Scorer, divide
 from torch_confmat._statistics.scores import HEADLINE, ratio, score
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.keys import SAMPLE
 from torch_confmat._tallies.mistakes import Mistakes
-from torch_confmat._tallies.part import P, Parts
+from torch_confmat._tallies.part import Kind, P, Parts
+from torch_confmat._tallies.rows import NotKept
 from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.snapshot import Snapshot, find
 from torch_confmat._tallies.span_errors import SpanErrors
 
+_LEFT_OUT = "Left out, since"
 WIDE_ROWS_NOTE = (
     "Rows held many positions, such as pixels or tokens. Intervals assume independent samples, so here they are "
     "likely too narrow: count with group_by='sample' or by patient, and use interval(..., cluster=)."
@@ -74,15 +78,29 @@ class Record:
         return Snapshot(np.append(slots, cells), np.append(sums, self.counts.values), self.wide_rows, self.parts)
 
     def remarking(self, remark: str) -> "Record":
-        return replace(self, remarks=(*self.remarks, remark))
+        return self if remark in self.remarks else replace(self, remarks=(*self.remarks, remark))
+
+    def lacking(self, kinds: Iterable[Kind], cause: str) -> "Record":
+        """With a note of why these parts are gone. It is also the error for a question that needs them."""
+        called = ", ".join(kind.called for kind in kinds)
+        return self.remarking(f"{_LEFT_OUT} {cause}: {called}.") if called else self
 
     @property
     def layout(self) -> Layout:
         return self.counts.layout
 
+    @cached_property
+    def classes(self) -> Classes:
+        return Classes(self.layout.size, self.names)
+
     @property
     def multilabel(self) -> bool:
         return self.layout.kind == "multilabel"
+
+    @property
+    def has_none_class(self) -> bool:
+        """Whether the last class is "(none)", which has no scores of its own."""
+        return self.policy.ignored is not None and self.name(self.policy.ignored) == NONE
 
     @property
     def weighted(self) -> bool:
@@ -94,7 +112,8 @@ class Record:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.counts, self.policy, cache(partial(find, self.parts)) if self.parts else partial(find, {}))
+        part = partial(_find, self.parts, self.remarks)
+        return Scorer(self.counts, self.policy, cache(part) if self.parts else part)
 
     @property
     def memo(self) -> dict[Any, Any]:
@@ -131,7 +150,8 @@ class Record:
 
     def undefined(self, name: str) -> np.ndarray:
         """The seen classes whose score is 0/0."""
-        return (ratio(self.scorer, name)[1] == 0) & self.scorer.seen
+        empty = (ratio(self.scorer, name)[1] == 0) & self.scorer.seen
+        return empty if self.policy.empty == "keep" else empty & ~np.isnan(self.score(name, None))
 
     def entity_errors(self) -> dict[str, int | float]:
         """Each actual entity that was not found is one of the first three kinds."""
@@ -146,7 +166,7 @@ class Record:
         return str(index) if self.names is None else self.names[index]
 
     def all_names(self) -> tuple[str, ...]:
-        return self.names or tuple(map(str, range(self.layout.size)))
+        return self.classes.all_names
 
     def cell_names(self, cell: int) -> tuple[str, str]:
         """The actual and the predicted name of a flat index."""
@@ -199,6 +219,8 @@ class Record:
             notes.append(f"Left out as invalid: {faults.summarize(self.invalid)}.")
         if self.policy.entities:
             notes.append("(none) stands for no entity with the same boundaries, and is in no average.")
+        elif self.has_none_class:
+            notes.append("(none) holds the answers that are no class. Each is a miss, and (none) is in no average.")
         elif self.policy.ignored is not None:
             notes.append(f"Ignored as a target: {self.name(self.policy.ignored)}.")
         if self.layout.kind == "binary":
@@ -209,15 +231,24 @@ class Record:
             notes.append("Accuracy is the share of right decisions, over all labels.")
         if self.wide_rows:
             notes.append(WIDE_ROWS_NOTE)
-        if self.samples is not None and len(repeated := self.samples.repeated):
-            notes.append(
-                f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
-                "sampler's padding needs real_rows."
-            )
+        notes += filter(None, [self.repeated_ids()])
         if Curves in self.parts:
             ranked = [name for name in self.asked_names().values() if name.row.needs is Curves]
             notes += filter(None, map(self.loose_bound, ranked or [self.parse("auroc")]))
         return [*notes, *self.remarks]
+
+    def repeated_ids(self) -> str | None:
+        if self.samples is not None and len(repeated := self.samples.repeated):
+            return (
+                f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
+                "sampler's padding needs real_rows."
+            )
+        if SAMPLE in self.groupings and (repeats := self.part(Groupings).by_name[SAMPLE].repeats):
+            return (
+                f"Repeated ids: {repeats:,}. With group_by='sample', rows that share an id are one group. Give each "
+                "sample an id of its own, across ranks too; a sampler's padding needs real_rows."
+            )
+        return None
 
     def loose_bound(self, name: Name) -> str | None:
         """What to say of a score that buckets leave too uncertain."""
@@ -229,6 +260,17 @@ class Record:
         return (
             f"There were too many scores to keep, so they are in buckets: {name.text} may be off by up to {bound:.2g}."
         )
+
+
+def _find(parts: Parts, remarks: tuple[str, ...], kind: type[P]) -> P:
+    try:
+        return find(parts, kind)
+    except NotKept:
+        for remark in remarks:
+            cause, _, lost = remark.removeprefix(_LEFT_OUT).rpartition(": ")
+            if remark.startswith(_LEFT_OUT) and kind.called in lost:
+                raise NotKept(f"This result holds no {kind.called}, since{cause}.") from None
+        raise
 
 
 def describe_threshold(threshold: Sequence[float]) -> str:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from statistics import NormalDist
 
 import numpy as np
 import torch
 
+from torch_confmat._statistics import student
 from torch_confmat._statistics.by_group import across
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.scorer import Row
@@ -91,17 +91,12 @@ def resampled(scorings: Sequence[Scoring], chunks: Iterator[np.ndarray]) -> list
     return [np.concatenate(each) for each in zip(*values, strict=True)]
 
 
-def z_of(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
-
-
 def stretch(units: Units, level: float) -> float:
-    """By how much the spread of resampled units falls short: Student's t, by Fisher's series, against z."""
+    """By how much the spread of resampled units falls short: Student's t against z."""
     if units.copies is not None:
         return 1.0
-    z, df = z_of(level), units.count - 1
-    terms = (z**2 + 1) / 4, (5 * z**4 + 16 * z**2 + 3) / 96, (3 * z**6 + 19 * z**4 + 17 * z**2 - 15) / 384
-    return (1 + sum(term / df ** (power + 1) for power, term in enumerate(terms))) * math.sqrt(units.count / df)
+    df = units.count - 1
+    return student.critical(level, df) / student.critical(level) * math.sqrt(units.count / df)
 
 
 def percentiles(point: np.ndarray, samples: np.ndarray, level: float, row: Row, wider: float) -> Bounds:

@@ -24,8 +24,8 @@ EMPTY_RULES = ("keep", "absent", "no target")
 class Policy:
     """`ignored` is no class at all; `excluded` ones are scored but not averaged.
 
-    `empty` is for groups, and says which classes are not scored: those "absent" from both target and prediction, even
-    for a yes-or-no question, or all that have "no target". With `entities`, the ignored class is "(none)".
+    `empty` is for groups. With "absent", a yes-or-no ratio that is 0/0 for want of positives or negatives is left
+    out. With "no target", so is every score of a class that has none. With `entities`, the ignored class is "(none)".
     """
 
     zero_division: float = 0.0
@@ -79,7 +79,7 @@ class Scorer:
         classes, policy = self.classes, self.policy
         if policy.empty == "no target":
             seen = classes.support > 0
-        elif self.kind == "multiclass" or policy.empty == "absent":
+        elif self.kind == "multiclass":
             seen = classes.support + classes.predicted > 0
         else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
             seen = classes.support + classes.fp + classes.tn > 0
@@ -93,6 +93,10 @@ class Scorer:
         if self.policy.excluded:
             averaged[..., self.policy.excluded] = False
         return averaged
+
+    @property
+    def leaves_out_empty(self) -> bool:
+        return self.policy.empty == "absent" and self.kind != "multiclass"
 
     def accuracy(self) -> Ratio:
         sums = self.counts.sums
@@ -145,11 +149,17 @@ class ClassRatio(Row):
     pooled_trials: bool = False  # whether each sample is in one class's denominator, so that micro is a proportion too
 
     def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
-        policy = scorer.policy
-        if average != "micro":
-            return scorer.average(divide(*self.ratio(scorer.classes, policy.beta), policy.zero_division), average)
-        ratio = self.ratio(scorer.classes.pooled(scorer.averaged), policy.beta)
-        return np.where(scorer.averaged.any(-1), divide(*ratio, policy.zero_division), math.nan)
+        if average == "micro":
+            pooled = self._of(scorer.classes.pooled(scorer.averaged), scorer)
+            return np.where(scorer.averaged.any(-1), pooled, math.nan)
+        return scorer.average(self._of(scorer.classes, scorer), average, defined=not scorer.leaves_out_empty)
+
+    def _of(self, sums: Sums, scorer: Scorer) -> np.ndarray:
+        top, bottom = self.ratio(sums, scorer.policy.beta)
+        values = divide(top, bottom, scorer.policy.zero_division)
+        if not scorer.leaves_out_empty:
+            return values
+        return np.where((bottom == 0) & ((sums.support == 0) | (sums.tn + sums.fp == 0)), math.nan, values)
 
 
 @dataclass(frozen=True)
@@ -178,7 +188,10 @@ class OfMatrix(Row):
         if scorer.kind != "multilabel":
             return np.where(scorer.accuracy()[1] > 0, self.function(scorer.counts, scorer.policy), math.nan)
         if average != "micro":
-            return scorer.average(self.function(scorer.counts, scorer.policy), average, defined=False)
+            values, classes = self.function(scorer.counts, scorer.policy), scorer.classes
+            if scorer.leaves_out_empty:
+                values = np.where(classes.support + classes.predicted > 0, values, math.nan)
+            return scorer.average(values, average, defined=False)
         pooled = scorer.classes.pooled(scorer.averaged)
         cells = np.stack([pooled.tn, pooled.fp, pooled.fn, pooled.tp], -1)
         return self.value(decisions(cells.reshape(-1, 4), Policy()), None).reshape(cells.shape[:-1])

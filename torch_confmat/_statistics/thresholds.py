@@ -1,5 +1,6 @@
 """The counts at other thresholds, and the best threshold."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -18,14 +19,17 @@ from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.snapshot import with_scores_once
 
+MIXED_THRESHOLDS = "These counts were made at different thresholds"
 _CHUNK = 1 << 15
+_MOVED = "The scores are in buckets, so {} moved to the nearest edge."
+_TOLERATED = 0.01  # what a score may lose, with a warning, to logits that no probability tells apart
 
 
 class Ladder:
     """One label's levels, as the ways to split them. Split n leaves the n lowest levels negative."""
 
     def __init__(self, curves: Curves, levels: ranking.Levels) -> None:
-        self._curves, self.levels = curves, levels
+        self._curves, self.levels, self.of_logits = curves, levels, curves.from_logits
         self._low, self._high = ranking.ends(curves, levels.keys)
 
     def cells(self) -> np.ndarray:
@@ -58,7 +62,7 @@ class Ladder:
         thresholds = ranking.as_probability(curves, cuts)
         with np.errstate(invalid="ignore"):
             cuts = cuts_of(thresholds, curves.from_logits)  # as a metric would have them
-            sound = (np.append(-np.inf, high) < cuts) & (cuts < np.append(low, np.inf))
+            sound = np.append(True, high < cuts[1:]) & np.append(cuts[:-1] < low, True)
         splits = np.flatnonzero(sound & (thresholds >= 0) & (thresholds <= 1))
         return splits, thresholds[splits]
 
@@ -101,27 +105,44 @@ def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray
 def _best(
     record: Record, ladder: Ladder, name: Name, floors: Mapping[Name, float], counted: float, whose: str
 ) -> float:
-    splits, thresholds = ladder.choices()
-    if not floors and not (len(splits) and ladder.levels.positives.any() and ladder.levels.negatives.any()):
-        return counted  # with one kind of answer only, the data says nothing about where to cut
-    cells, policy = ladder.cells()[splits], Policy(np.nan, record.policy.beta, excluded=(0,))
+    cells, policy = ladder.cells(), Policy(np.nan, record.policy.beta, excluded=(0,))
     rows = [name.row, SCORES["accuracy"], *(floor.row for floor in floors)]
-    scorers = (decisions(cells[start : start + _CHUNK], policy) for start in range(0, max(len(cells), 1), _CHUNK))
+    scorers = (decisions(cells[start : start + _CHUNK], policy) for start in range(0, len(cells), _CHUNK))
     values, accuracy, *limited = np.concatenate([[row.value(s, "macro") for row in rows] for s in scorers], 1)
     allowed = ~np.isnan(values)
     for floor, reached in zip(floors.values(), limited, strict=True):
         allowed &= reached >= floor - 1e-12
-    if not allowed.any():
-        wanted = (
-            " and ".join(f"{each.text} >= {floor:g}" for each, floor in floors.items()) or f"a value of {name.text}"
-        )
+    merit = np.where(allowed, values if name.row.higher_is_better else -values, -np.inf)
+    splits, thresholds = ladder.choices()
+    top = merit[splits].max(initial=-np.inf)
+    if not (floors or (ladder.levels.positives.any() and ladder.levels.negatives.any())):
+        now = ladder.split_at(counted)  # with one kind of answer only, move only for a better score
+        if now is None or not allowed[now] or merit[now] >= top:
+            return counted
+    if merit.max() > top + 1e-12:
+        _object_to_unreachable(ladder, name, whose, float(values[merit.argmax()]), merit.max() - top)
+    if top == -np.inf and not allowed[splits].any():
+        wanted = " and ".join(f"{each.text} >= {floor:g}" for each, floor in floors.items())
         most = [f"{each.text} {np.fmax.reduce(v, initial=np.nan):.4g}" for each, v in zip(floors, limited, strict=True)]
         advice = f" Each by itself reaches at most: {', '.join(most)}. Lower the floors." if floors else ""
-        raise ValueError(f"No threshold{whose} gives {wanted}.{advice}")
-    values = np.where(allowed, values if name.row.higher_is_better else -values, -np.inf)
-    return float(
-        thresholds[np.where(values >= values.max() - 1e-12, accuracy, -1).argmax()]
-    )  # of equals, fewest errors
+        raise ValueError(f"No threshold{whose} gives {wanted or f'a value of {name.text}'}.{advice}")
+    fewest_errors = np.where(merit[splits] >= top - 1e-12, accuracy[splits], -1).argmax()
+    return float(thresholds[fewest_errors])
+
+
+def _object_to_unreachable(ladder: Ladder, name: Name, whose: str, best: float, loss: float) -> None:
+    found = f"{name.text}{whose} would reach {best:.4g}"
+    if not ladder.of_logits:
+        advice = "A score must exceed the threshold, so a score of 0 is never positive."
+        warnings.warn(f"{found} at a cut that no threshold in [0, 1] can make. {advice}", stacklevel=5)
+        return
+    message = (
+        f"{found} at a cut between logits so large that their probabilities are the same float. Rescale the logits, "
+        "such as by dividing them by a temperature."
+    )
+    if loss > _TOLERATED:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=5)
 
 
 def moved(record: Record, thresholds: tuple[float, ...]) -> Record:
@@ -136,16 +157,15 @@ def moved(record: Record, thresholds: tuple[float, ...]) -> Record:
             nearest = np.abs(choices - used[label]).argmin()
             split, used[label] = splits[nearest], float(choices[nearest])
         cells.append(ladder.cells()[split])
-    remarks = []
+    remarks = [each for each in record.remarks if not each.startswith((_MOVED.partition("{")[0], MIXED_THRESHOLDS))]
     if used != np.broadcast_to(thresholds, labels).tolist():
-        remarks.append(f"The scores are in buckets, so {describe_threshold(thresholds)} moved to the nearest edge.")
+        remarks.append(_MOVED.format(describe_threshold(thresholds)))
         thresholds = tuple(used)
     parts = {kind: part for kind, part in record.parts.items() if kind.any_threshold}
     if record.samples is not None and "scores" in record.samples.columns:
         rows = record.samples.rows(tuple(used))
         rows.request = replace(rows.request, group_by=tuple(record.groupings))
         parts |= {kind: kind.of(rows) for kind in (Samples, Groupings) if kind in record.parts}
-    elif lost := [kind.called for kind in record.parts if kind not in parts]:
-        remarks.append(f"Left out, since they were counted at another threshold: {', '.join(lost)}.")
     counts = Counts(record.layout, *occupied(np.concatenate(cells).astype(record.counts.values.dtype)))
-    return replace(record, counts=counts, threshold=thresholds, parts=with_scores_once(parts), remarks=tuple(remarks))
+    found = replace(record, counts=counts, threshold=thresholds, parts=with_scores_once(parts), remarks=tuple(remarks))
+    return found.lacking([kind for kind in record.parts if kind not in parts], "they were counted at another threshold")

@@ -23,7 +23,7 @@ class ExactMatch(Additive):
     def entries(cls, rows: Rows) -> list[Entries]:
         """A row is judged on the labels that were counted, and weighs the mean of their weights."""
         cells, weight = slots(rows), weights(rows)
-        counted = cells >= FIRST_CELL
+        counted = cells >= FIRST_CELL if weight is None else weight > 0
         wrong = counted & ((cells ^ cells >> 1) & 1).bool()  # the last two bits are the target and the prediction
         places = (2 - wrong.any(1).long()) * counted.any(1)
         return [(places, None if weight is None else weight.sum(1) / counted.sum(1).clamp_(min=1))]

@@ -44,12 +44,13 @@ class Grouping:
     keys: np.ndarray  # sorted, and each with something counted
     sums: dict[str, GroupSums]  # of the counts, and under its name of each tally that is kept by group
     numbered: int = 0  # for rows without ids, which are named by their order: how many there were
+    repeats: int = 0  # where each row should be a group: how many rows joined another's
 
     @property
     def counts(self) -> GroupSums:
         return self.sums[_COUNTS]
 
-    def merge(self, other: "Grouping") -> "Grouping":
+    def merge(self, other: "Grouping", by_sample: bool) -> "Grouping":
         if len(self.keys) and len(other.keys) and bool(self.numbered) != bool(other.numbered):
             raise ValueError("Cannot add rows that have ids to rows that have none. Give `ids` with every batch.")
         keys, place = factorize(
@@ -62,7 +63,8 @@ class Grouping:
                 owner, places = np.divmod(index, ours.size)
                 values = np.concatenate([ours.values, other.sums[name].values])
                 sums[name] = GroupSums.of(place[owner], places, values, ours.size)
-        return Grouping(keys, sums, self.numbered + other.numbered)
+        repeats = self.repeats + other.repeats + by_sample * (len(place) - len(keys))
+        return Grouping(keys, sums, self.numbered + other.numbered, repeats)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +126,13 @@ class Groupings(Part):
             given, group_of_row = rows.columns.get(column_of(name)), np.zeros(rows.count, np.int64)
             keys, group_of_row[used] = factorize((np.arange(rows.count) if given is None else as_array(given))[used])
             sums = {what: GroupSums.of(group_of_row[owner], *rest) for what, (owner, *rest) in entries.items()}  # type: ignore[arg-type]
-            by_name[name] = Grouping(keys, sums, rows.count if given is None else 0)
+            repeats = int(used.sum()) - len(keys) if name == SAMPLE else 0
+            by_name[name] = Grouping(keys, sums, rows.count if given is None else 0, repeats)
         return cls(by_name)
 
     def merge(self, other: "Groupings") -> "Groupings":
         shared = [name for name in self.by_name if name in other.by_name]
-        return Groupings({name: self.by_name[name].merge(other.by_name[name]) for name in shared})
+        return Groupings({name: self.by_name[name].merge(other.by_name[name], name == SAMPLE) for name in shared})
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -139,13 +142,15 @@ class Groupings(Part):
 
     @classmethod
     def load(cls, data: Mapping[str, Any], layout: Layout) -> "Groupings":
-        def grouping(keys: np.ndarray, sums: Mapping[str, Any], numbered: int) -> Grouping:
-            return Grouping(keys, {what: GroupSums(**fields) for what, fields in sums.items()}, numbered)
+        def grouping(keys: np.ndarray, sums: Mapping[str, Any], **numbers: int) -> Grouping:
+            return Grouping(keys, {what: GroupSums(**fields) for what, fields in sums.items()}, **numbers)
 
         return cls({name: grouping(**fields) for name, fields in data.items()})
 
     def essence(self) -> "Groupings":
-        return Groupings({name: replace(each, sums={_COUNTS: each.counts}) for name, each in self.by_name.items()})
+        return Groupings(
+            {name: replace(each, sums={_COUNTS: each.counts}, repeats=0) for name, each in self.by_name.items()}
+        )
 
     def regrouped(self, regrouping: Regrouping) -> "Groupings":
         def moved(grouping: Grouping) -> Grouping:

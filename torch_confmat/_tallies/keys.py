@@ -1,16 +1,15 @@
 """Ids and the keys of groups: integers or strings. Strings never leave the host, and integers stay where they are."""
 
 import bisect
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.arrays import refuse_masked, to_tensor
-from torch_confmat._counting.labels import refuse_missing
+from torch_confmat._counting import labels, tables
+from torch_confmat._counting.arrays import to_tensor
 
 MAX_CHARACTERS = 1024
 SAMPLE = "sample"  # the grouping in which each row is a group
@@ -30,10 +29,8 @@ def is_key_column(name: str) -> bool:
 def key_columns(ids: Any, groups: Any, group_by: Iterable[str], rows: int) -> dict[str, Keys]:
     columns = {} if ids is None else {"ids": check_keys("ids", ids, rows)}
     wanted = [name for name in group_by if name != SAMPLE]
-    if groups is not None and (
-        type(groups) is Tensor or not (isinstance(groups, Mapping) or hasattr(groups, "columns"))
-    ):
-        groups = {wanted[0]: groups} if len(wanted) == 1 else None
+    if groups is not None:
+        groups = tables.named_columns(groups) or ({wanted[0]: groups} if len(wanted) == 1 else None)
     for name in wanted:
         if groups is None or name not in groups:
             raise ValueError(
@@ -49,16 +46,15 @@ def check_keys(name: str, given: Any, rows: int) -> Keys:
     if type(given) is Tensor and given.dtype is torch.int64 and given.shape == (rows,):
         return given.numpy().copy() if given.is_cpu else given.clone()
     noun = "id" if name == "ids" else "key"
-    refuse_masked(name, given)
     keys: Keys
-    if isinstance(given, Tensor) and given.dtype != torch.uint64:
-        if given.is_floating_point() or (given.dtype == torch.bool and noun == "id"):
-            raise TypeError(f"{name} must be integers or strings, but has dtype {given.dtype}. Pass {name}.long().")
+    if isinstance(given, Tensor) and not given.is_cpu:
+        if given.is_floating_point():
+            raise TypeError(f"On {given.device}, {name} must be integers, not {given.dtype}. Pass {name}.long().")
         keys = to_tensor(name, given).to(torch.int64, copy=True)
-    elif getattr(given, "dtype", None) in (np.int64, np.int32):
-        keys = np.array(given, np.int64)
     else:
-        keys = _from_objects(name, noun, given)
+        keys = _on_host(name, noun, given)
+    if keys.ndim == 0 and noun == "key":  # one group for the whole batch
+        return keys.repeat(rows)
     if np.prod(keys.shape) != rows:
         raise ValueError(
             f"{name} has shape {tuple(keys.shape)}, but the batch has {rows} rows. Give one {noun} per row."
@@ -66,31 +62,36 @@ def check_keys(name: str, given: Any, rows: int) -> Keys:
     return keys.reshape(rows)
 
 
-def _from_objects(name: str, noun: str, given: Any) -> np.ndarray:
+def _on_host(name: str, noun: str, given: Any) -> np.ndarray:
     if isinstance(given, Mapping | set | frozenset):
         raise TypeError(f"{name} must hold one {noun} for each row, in order, but is a {type(given).__name__}.")
-    given = given.reshape(-1) if isinstance(given, Tensor | np.ndarray) else given
-    given = given.tolist() if hasattr(given, "tolist") else given
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    if isinstance(given, list | tuple | Iterator) or getattr(given, "dtype", None) is torch.uint64:
+        array = objects(labels.listed(given, name))  # NumPy would round large integers, and spell small ones
+    else:
+        array = labels.as_array(name, given)
+    if array.dtype.kind == "i" or (array.dtype.kind == "b" and noun == "key"):
+        return array.astype(np.int64)
+    items = array.ravel().tolist()
     if not set(map(type, items)) <= {int, str}:
-        items = [_plain(item) for item in items]
-        odd = [item for item in items if type(item) not in (int, str)]
-        if odd and not isinstance(odd[0], list):
-            refuse_missing(name, objects(items), noun)
-        if odd:
-            raise TypeError(f"{name} must be integers or strings, but holds {odd[0]!r}. Convert them with int or str.")
+        exact = 2 ** (np.finfo(array.dtype if array.dtype.kind == "f" else float).nmant + 1)
+        items = [_key(name, noun, row, item, exact) for row, item in enumerate(items)]
     longest = max((len(item) for item in items if type(item) is str), default=0)
     if longest > MAX_CHARACTERS:
         raise ValueError(
             f"One of the {name} has {longest:,} characters, past the limit of {MAX_CHARACTERS:,}. Pass an index."
         )
-    return tidy(objects(items))
+    return tidy(objects(items)).reshape(array.shape)
 
 
-def _plain(item: Any) -> Any:
-    item = item.tolist() if hasattr(item, "tolist") else item
-    item = item[0] if isinstance(item, list) and len(item) == 1 else item
-    return str(item) if isinstance(item, str | os.PathLike) else int(item) if isinstance(item, int) else item
+def _key(name: str, noun: str, row: int, item: Any, exact: int) -> Key:
+    """From `exact` on, a float may have been rounded to another row's key."""
+    key = labels.plain(item)
+    if key is None:
+        raise ValueError(f"{name} has a missing {noun} in row {row}. Drop such rows first, or fill them in.")
+    rounded = isinstance(item, float) and abs(item) >= exact
+    if rounded or not isinstance(key, int | str) or (isinstance(key, bool) and noun == "id"):
+        raise TypeError(f"{name} must be integers or strings, but holds {item!r}. Convert them with int or str.")
+    return key if isinstance(key, str) else int(key)
 
 
 def objects(items: list[Any]) -> np.ndarray:

@@ -40,7 +40,7 @@ class Log:
         self._tables = {kind: self._tables[kind].zero_() for kind in self._additive}
         self._logged: list[Columns] = []
         self._late: list[Any] = []  # the additive kinds that the logged rows have yet to be added to
-        self._folded: list[tuple[float, Parts]] = []  # with how many folds each is the sum of
+        self._folded: list[tuple[float, Parts]] = []  # with how many rows each holds
         self._logged_values = self.waiting_rows = self.waiting_positions = 0
 
     # What a tally may ask before a batch is added
@@ -118,25 +118,25 @@ class Log:
         rows = Rows(self.request, self.waiting_rows, on_host)
         parts = {kind: kind.of(rows) for kind in self._logged_kinds()}
         with Uninterrupted():
-            self._keep(1, parts)
+            self._keep(self.waiting_rows, parts)
             for kind in self._late:
                 kind.add_rows(self._tables[kind], rows)
             self._logged, self._logged_values, self.waiting_rows, self.waiting_positions = [], 0, 0, 0
 
-    def _keep(self, folds: float, parts: Parts) -> None:
-        """Sums of equally many folds are merged, so that a row takes part in few merges."""
+    def _keep(self, size: float, parts: Parts) -> None:
+        """Only sums of a like size are merged, so that a row takes part in few merges and a small fold stays cheap."""
         kept, parts = list(self._folded), with_scores_once(parts)
-        while kept and kept[-1][0] <= folds:
-            earlier_folds, earlier = kept.pop()
-            folds, parts = folds + earlier_folds, merge_parts(earlier, parts)
-        self._folded = [*kept, (folds, parts)]
+        while kept and kept[-1][0] <= 2 * size:
+            earlier_size, earlier = kept.pop()
+            size, parts = size + earlier_size, merge_parts(earlier, parts)
+        self._folded = [*kept, (size, parts)]
 
     def _start_table(self, kind: type[Tabled]) -> None:
         self.fold()
         table = self._tables[kind] = kind.new_table(self.request, self._device)
         for part in self.held(kind):
             part.add_to(table, self.request, self._backend)
-        self._folded = [(folds, {k: v for k, v in parts.items() if k is not kind}) for folds, parts in self._folded]
+        self._folded = [(size, {k: v for k, v in parts.items() if k is not kind}) for size, parts in self._folded]
 
     # To and from the host
 
@@ -150,7 +150,7 @@ class Log:
         self.fold()
         if self._folded:
             parts = reduce(lambda later, earlier: merge_parts(earlier, later), [each for _, each in self._folded][::-1])
-            self._folded = [(sum(folds for folds, _ in self._folded), parts)]
+            self._folded = [(sum(size for size, _ in self._folded), parts)]
         else:
             parts = with_scores_once({kind: kind.of(Rows.none(self.request)) for kind in self._logged_kinds()})
         return {

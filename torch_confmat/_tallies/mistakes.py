@@ -73,8 +73,13 @@ class Mistakes(Part):
         return cls.most_confident(limit, map(Entry, ids.tolist(), cells.tolist(), gaps.tolist()))
 
     def merge(self, other: "Mistakes") -> "Mistakes":
-        # Only as many as the shorter list could hold are sure to be the most confident of the two together.
-        return self.most_confident(min(self.limit, other.limit), self.entries + other.entries)
+        # A full list may have dropped some, so only as many as it holds are sure to be the most confident of both.
+        full = [each.limit for each in (self, other) if each.is_full]
+        return self.most_confident(min(full or [max(self.limit, other.limit)]), self.entries + other.entries)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.entries) >= self.limit
 
     def dump(self) -> dict[str, Any]:
         """These two fields stand at the top of version 1 of the saved result and of the `state_dict`."""
@@ -89,4 +94,5 @@ class Mistakes(Part):
     def regrouped(self, regrouping: Regrouping) -> "Mistakes":
         cells = regrouping.move(np.array([entry.cell for entry in self.entries], np.int64)).tolist()
         moved = (entry._replace(cell=cell) for entry, cell in zip(self.entries, cells, strict=True))
-        return Mistakes(self.limit, tuple(entry for entry in moved if entry.cell % (regrouping.layout.size + 1)))
+        still_wrong = tuple(entry for entry in moved if entry.cell % (regrouping.layout.size + 1))
+        return Mistakes(max(1, len(still_wrong)) if self.is_full else self.limit, still_wrong)

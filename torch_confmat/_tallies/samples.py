@@ -155,8 +155,10 @@ class Samples(Part):
         return (self.cells == 1) | (self.cells == 2)
 
     def wrong(self) -> np.ndarray:
-        """For each row, whether anything in it is wrong."""
-        return np.any(self._wrong_decisions(), 1) if self.multilabel else self.cells % (self.layout.side + 1) != 0
+        """For each row, whether anything in it that has any weight is wrong."""
+        wrong = self._wrong_decisions() if self.multilabel else self.cells % (self.layout.side + 1) != 0
+        wrong = wrong & (self.weights > 0) if "weights" in self.columns else wrong
+        return np.any(wrong, 1) if self.multilabel else wrong
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For everything that was counted: its row, its cell of the whole layout, and its weight."""
@@ -171,7 +173,8 @@ class Samples(Part):
             rows = np.flatnonzero(self.wrong())
             return rows, self.cells[rows], self.columns["margins"][rows]
         rows, labels = np.nonzero(self._wrong_decisions())
-        return rows, 4 * labels + self.cells[rows, labels], self.wrong_margins
+        matters = self.weights[rows, labels] > 0 if "weights" in self.columns else slice(None)
+        return rows[matters], (4 * labels + self.cells[rows, labels])[matters], self.wrong_margins[matters]
 
     @cached_property
     def repeated(self) -> np.ndarray:

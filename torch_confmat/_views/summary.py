@@ -27,7 +27,7 @@ def or_none(value: Any) -> float | None:
 def figures(record: Record) -> dict[str, Any]:
     names, scorer, whole = columns(record), record.scorer, float if record.weighted else int
     shown = np.flatnonzero(scorer.seen) if record.layout.sparse else np.arange(record.layout.size)
-    shown = shown[shown != record.policy.ignored] if record.policy.entities else shown
+    shown = shown[shown != record.policy.ignored] if record.has_none_class else shown
     values = zip(shown.tolist(), *(record.score(name, None)[shown].tolist() for name in names), strict=True)
     found: dict[str, Any] = {
         "kind": "entities" if record.policy.entities else record.layout.kind,

@@ -69,9 +69,10 @@ def unit(record: Record) -> str:
 
 
 def describe(record: Record) -> str:
-    size, total = f"{record.layout.size:,} {'labels' if record.multilabel else 'classes'}", record.total
+    classes, total = record.layout.size - record.has_none_class, record.total
+    size = f"{classes:,} {'labels' if record.multilabel else 'classes'}"
     if record.policy.entities:
-        size = f"{record.layout.size - 1:,} types"
+        size = f"{classes:,} types"
         total = type(total)(np.delete(record.counts.sums.support, record.policy.ignored or 0).sum())
     found = f"{size}, total weight {amount(total)}" if record.weighted else f"{size}, {amount(total)} {unit(record)}"
     return found if record.threshold is None else f"{found}, {describe_threshold(record.threshold)}"
@@ -144,7 +145,7 @@ def _decisions(record: Record) -> str:
 def _classes(record: Record, shown: np.ndarray) -> tuple[str, list[str]]:
     """The per-class table, and a line for each mark that it uses."""
     scorer, columns = record.scorer, summary.columns(record)
-    shown = shown[shown != record.policy.ignored] if record.policy.entities else shown
+    shown = shown[shown != record.policy.ignored] if record.has_none_class else shown
     values = np.stack([record.score(name, None)[shown] for name in columns], 1)
     undefined = np.stack([record.undefined(name)[shown] for name in columns], 1)
     whole = float if record.weighted else int

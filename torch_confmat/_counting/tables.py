@@ -1,0 +1,46 @@
+"""Tables and categorical columns of pandas, polars, pyarrow and the other libraries that narwhals knows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+_NO_TABLE = (Tensor, np.ndarray, list, tuple, range, str, int, Mapping, type(None))
+
+
+def columns_of(given: Any) -> dict[Any, np.ndarray] | None:
+    """Each column under its head, or None if this is no table."""
+    if isinstance(given, _NO_TABLE):
+        return None
+    import narwhals  # here, so that it costs nothing without a table
+
+    table = narwhals.from_native(given, eager_only=True, pass_through=True)
+    if not isinstance(table, narwhals.DataFrame):
+        return None
+    return {column.name: column.to_numpy() for column in table.iter_columns()}
+
+
+def named_columns(given: Any) -> Mapping[Any, Any] | None:
+    """Of a mapping or a table."""
+    return given if isinstance(given, Mapping) else columns_of(given)
+
+
+def ordered_categories(given: Any) -> list[Any]:
+    """Empty unless this is a categorical column with an order."""
+    if isinstance(given, _NO_TABLE):
+        return []
+    import narwhals
+
+    column = narwhals.from_native(given, series_only=True, pass_through=True)
+    if not isinstance(column, narwhals.Series):
+        return list(given.categories) if getattr(given, "ordered", False) else []  # a bare pandas.Categorical
+    return column.cat.get_categories().to_list() if narwhals.is_ordered_categorical(column) else []
+
+
+def index_of(table: Any) -> list[Any] | None:
+    """The labels of the rows, in a library that has them."""
+    import narwhals
+
+    index = narwhals.maybe_get_index(narwhals.from_native(table, eager_only=True))
+    return None if index is None else list(index)
