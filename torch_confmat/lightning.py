@@ -3,22 +3,26 @@
 import contextlib
 import importlib
 import io
+import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch_confmat._adapters import lightning_internals as internals
-from torch_confmat._adapters.logbook import Judge, Keys, Logbook, asked_scores, judge_by
+from torch_confmat._adapters import loggers
+from torch_confmat._adapters.fingerprint import fingerprint
+from torch_confmat._adapters.keys import Keys, asked_scores, default_judge, judge_by
+from torch_confmat._adapters.logbook import Logbook
+from torch_confmat._adapters.origin import Origin, Place
 from torch_confmat._adapters.reporting import Reporter, Show, side_job
-from torch_confmat._adapters.resuming import Origin
-from torch_confmat._adapters.streams import STEPS, Streams, plan_of
-from torch_confmat._counting.interrupts import in_signal_handler
+from torch_confmat._adapters.streams import Streams, check_stages, plan_of
+from torch_confmat._adapters.training import Training
+from torch_confmat._adapters.tuning import NOT_TUNED, UNREADABLE, Tuner
 from torch_confmat._extras import missing
-from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors, check_metric
-from torch_confmat._metrics.settings import check_class_keys
-from torch_confmat._metrics.thresholded import able_to_tune
+from torch_confmat._metrics import for_trainers
+from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors
 from torch_confmat._result.arguments import NO_DATA
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.matrix import ConfusionMatrix
@@ -61,13 +65,14 @@ class ConfusionMatrixCallback(_Callback):
         extract: Called as `extract(outputs, batch)` in place of reading the step's dict. It returns such a dict, a
             `(preds, target)` pair, or None for a training batch that is not to be counted.
         key: The pattern of every key.
-        stages: Which of "train", "val" and "test" to count.
+        stages: Which of "train", "val" and "test" to count. By default all, and training only if its step allows.
         best: One of the metric's scores. Its best value so far on validation is logged too, as `val_<score>_best`.
         tune_threshold: A score to choose the threshold by on validation. It is logged, and applied in `test`.
-        per_class: Also log each class's scores, as `val_f1/<class>`.
+        per_class: Also log each class's scores, as `val_f1/<class>`: all of them, or those with these keys.
         name: Sets apart several callbacks: keys become `val_<name>_f1`.
         prog_bar: Show the overall scores in the progress bar.
-        figures: Log a figure each epoch to TensorBoard, Weights & Biases and MLflow.
+        figures: Log a figure to TensorBoard, Weights & Biases and MLflow: for every stage, or for those named.
+        figures_every_n_epochs: How often to do that during a fit.
         verbose: Print the table after `validate` and `test`.
         report_dir: Keep each evaluation's result in this folder, and `report.html` for the whole run.
         show: Gives a picture or a text for a sample's id, for the report. It may be a mapping with one for each stage.
@@ -79,44 +84,54 @@ class ConfusionMatrixCallback(_Callback):
         extract: Callable[[Any, Any], Any] | None = None,
         *,
         key: str = "{stage}_{score}",
-        stages: str | Sequence[str] = ("train", "val", "test"),
-        best: str | None = None,
-        tune_threshold: str | None = None,
-        per_class: bool = False,
+        stages: str | Sequence[str] | None = None,
+        best: Any = None,
+        tune_threshold: Any = None,
+        per_class: bool | str | Sequence[str] = False,
         name: str = "",
         prog_bar: bool = True,
-        figures: bool = True,
+        figures: bool | str | Sequence[str] = True,
+        figures_every_n_epochs: int = 1,
         verbose: bool = True,
         report_dir: str | os.PathLike[str] | None = None,
         show: Show | None = None,
     ) -> None:
-        check_metric(metric)
-        stages = [stages] if isinstance(stages, str) else list(stages)
-        if not stages or not set(stages) <= set(STEPS):
-            raise ValueError(f"stages must be some of 'train', 'val' and 'test', but is {stages}.")
-        if (best or tune_threshold) and "val" not in stages:
+        for_trainers.check_metric(metric)
+        counted = check_stages("stages", True if stages is None else stages)
+        if not counted:
+            raise ValueError("stages must be some of 'train', 'val' and 'test', but is empty.")
+        if (best or tune_threshold) and "val" not in counted:
             raise ValueError("best and tune_threshold go by validation. Add 'val' to stages.")
-        if per_class:
-            check_class_keys(metric.num_classes)
-        templates = dict.fromkeys(stages, metric)
+        if figures_every_n_epochs < 1:
+            raise ValueError(f"figures_every_n_epochs must be at least 1, but is {figures_every_n_epochs}.")
+        templates = dict.fromkeys(counted, metric)
+        if "train" in counted:
+            templates["train"] = for_trainers.surviving_overflow(metric)
+        self._tuner = None
         if tune_threshold is not None:
-            tune_threshold = asked_scores(metric).get(tune_threshold, tune_threshold)
-            templates["val"] = able_to_tune(metric, tune_threshold)
+            self._tuner = Tuner(asked_scores(metric).get(tune_threshold, tune_threshold))
+            templates["val"] = for_trainers.able_to_tune(metric, self._tuner.score)
         self._template, self._prog_bar, self._verbose = metric, prog_bar, verbose
-        self._keys = Keys(key, name, stages)
-        self._streams = Streams(templates, extract)
-        self._logbook = Logbook(per_class, None if best is None else judge_by(metric, best), tune_threshold)
-        self._reporter = Reporter(figures, report_dir, self._keys.prefix, show)
+        self._expects_training = stages is not None and "train" in counted
+        self._per_class = for_trainers.keys_by_class(metric, per_class)
+        self._drawn, self._draw_every = check_stages("figures", figures), figures_every_n_epochs
+        self._keys = Keys(key, name, counted)
+        self._streams = Streams(metric, templates, extract)
+        self._training = Training(self._streams)
+        self._logbook = Logbook(None if best is None else judge_by(metric, best))
+        self._reporter = Reporter(bool(self._drawn), report_dir, self._keys.prefix, show)
         self._origin = Origin()
+        self._place = Place(None, 0, "")  # of the evaluation under way
+        self._weights: str | None = None  # and its fingerprint
         self._logged: dict[str, set[str]] = {}  # the keys, by stage
         self._restored: dict[str, Any] | None = None
-        self._failed = self._in_step = False
-        self._skipped = 0  # how far the training loader is behind `batch_idx`
+        self._owed_validation: int | None = None  # the step of one that was due when the checkpoint was saved
 
     @property
     def results(self) -> dict[str, ConfusionMatrix]:
-        """The last result under "train", "val" and "test", and with `best` that epoch's under "val_best".
+        """The last result under "train", "val" and "test", and the best epoch's under "val_best".
 
+        That goes by `best`, or else by the checkpoint's monitor if it is one of the metric's scores.
         With several dataloaders the keys have Lightning's suffix, as in "val/dataloader_idx_0".
         """
         return self._logbook.results
@@ -135,7 +150,10 @@ class ConfusionMatrixCallback(_Callback):
         return f"ConfusionMatrixCallback[{self._keys.prefix[:-1]}]"
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._failed, self._in_step, self._restored, self._logged = False, False, None, {}
+        self._training.failed = self._training.in_step = False
+        self._restored, self._logged = None, {}
+        monitored = self._keys.monitored(self._template, trainer.checkpoint_callbacks) if stage == "fit" else None
+        self._logbook.judge = self._logbook.best or monitored or (None if stage == "fit" else self._logbook.judge)
         if sum(getattr(callback, "state_key", None) == self.state_key for callback in trainer.callbacks) > 1:
             raise ValueError("Two ConfusionMatrixCallbacks would log the same keys. Give each its own name=.")
         self._reporter.prepare(trainer.loggers)
@@ -159,46 +177,42 @@ class ConfusionMatrixCallback(_Callback):
         restored, self._restored = self._restored, None
         if restored is not None or trainer.global_step != self._origin.step:
             self._logbook.restore(restored or {})
+        if restored:
+            self._origin.note(fingerprint(pl_module))
+        self._owed_validation = trainer.global_step if restored and restored.get("validation_due") else None
         lineage = self._origin.start_training(trainer.global_step)
         if trainer.is_global_zero and not trainer.fast_dev_run:
-            self._reporter.start(lineage)
-        for stream in self._streams.open("train", 1, pl_module.device):
-            stream.plan = None
-            if restored is not None:
-                stream.clear()
-                # Counts from a metric with other settings are no reason to stop. If they are missed, a warning follows.
-                with contextlib.suppress(RuntimeError):
-                    stream.metric.load_state_dict(restored.get("train") or {})
-                    stream.fed = bool(restored.get("train"))
+            kept = [getattr(each, "save_top_k", 1) for each in trainer.checkpoint_callbacks]
+            self._reporter.start(lineage, math.inf if -1 in kept else sum(kept))
+        self._training.start(pl_module.device, restored)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._in_step = True
+        self._training.in_step = True
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        """An epoch starts here, because Lightning skips the other hooks in some resumed epochs and for a None batch."""
+        self._warn_of_skipped_validation()
         self._origin.move_to(trainer.current_epoch, trainer.global_step)
-        for stream in self._streams["train"]:
-            first, lost = internals.steps_begun(trainer) == 1, False
-            if first:
-                stream.clear()
-            if stream.plan is None:
-                loaders = internals.training_loaders(trainer)
-                stream.plan = plan_of(loaders)._replace(drops_tail=False)  # in training that is done on purpose
-                # A resumed loader starts over, whatever batch_idx says, unless it saved its own state.
-                self._skipped = 0 if first or hasattr(loaders[0], "load_state_dict") else batch_idx
-                lost = not (first or stream.fed)
-            self._streams.feed("train", stream, batch_idx - self._skipped, outputs, batch)
-            if lost and stream.fed:
-                self._streams.warn(
-                    "Training resumed mid-epoch without its counts, so this epoch's train scores cover only the rest."
-                )
-        self._in_step = False
+        self._training.count(trainer, outputs, batch, batch_idx)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._in_step = False
-        for stream in self._streams["train"]:
-            if trainer.strategy.reduce_boolean_decision(stream.fed, all=False):
-                self._close("train", trainer)
+        self._training.end_epoch(trainer)
+        if self._training.has_counts(trainer):
+            self._weights = fingerprint(pl_module) if self._reporter.folder else None
+            self._close("train", trainer)
+        elif self._expects_training and self._origin.epoch == trainer.current_epoch == 0:
+            self._streams.warn('stages names "train", but training_step returned no "preds" and "target" to count.')
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._warn_of_skipped_validation()
+        self._origin.note(fingerprint(pl_module))
+
+    def _warn_of_skipped_validation(self) -> None:
+        step, self._owed_validation = self._owed_validation, None
+        if step is not None and self._streams.counts("val") and not self._logbook.has_validated(step):
+            self._streams.warn(
+                f"The checkpoint was saved just before the validation at step {step}, and Lightning skipped that on "
+                "resuming. The history lacks it, and so the best epoch may be missed."
+            )
 
     # Validation and testing
 
@@ -207,22 +221,23 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._start_evaluation("test", trainer, pl_module)
-        if self._logbook.tune_threshold is None:
+        if self._tuner is None:
             return
+        tuned = trainer.strategy.broadcast(self._tuner.threshold_for(self._identity, bool(trainer.ckpt_path)))
         for stream in self._streams["test"]:
-            tuned = self._logbook.threshold
             stream.metric.threshold = self._template.threshold if tuned is None else tuned
             if tuned is None:
-                self._streams.warn(
-                    "No threshold has been tuned for these weights, so the test is at the metric's own. Run validate "
-                    "first, or pass a ckpt_path that holds the callback's state."
-                )
+                warnings.warn(NOT_TUNED, stacklevel=2)
+            elif self._weights is None and not trainer.ckpt_path:
+                self._streams.warn(UNREADABLE)
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if streams := self._streams["val"]:
-            self._streams.feed("val", streams[dataloader_idx], batch_idx, outputs, batch)
+            if self._weights is None and not any(stream.fed for stream in streams):
+                self._weights = fingerprint(pl_module)  # only now: a callback may have swapped in averaged weights
+            self._streams.feed("val", streams[dataloader_idx], batch_idx, outputs, batch, trainer.sanity_checking)
 
     def on_test_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -238,7 +253,7 @@ class ConfusionMatrixCallback(_Callback):
         self._close("test", trainer)
 
     def _start_evaluation(self, stage: str, trainer: Any, pl_module: Any) -> None:
-        loaders = internals.evaluation_loaders(trainer)
+        loaders, self._weights = internals.evaluation_loaders(trainer), None
         for stream, own in zip(self._streams.open(stage, len(loaders), pl_module.device), loaders, strict=False):
             stream.clear()
             stream.plan = plan_of(own)
@@ -246,42 +261,79 @@ class ConfusionMatrixCallback(_Callback):
                 self._streams.warn(
                     "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
                 )
-        if trainer.state.fn != "fit" and trainer.ckpt_path and self._restored is None:
-            # Lightning tells no callback of a checkpoint that holds only weights.
-            self._logbook.threshold = None
-            self._origin.restore({}, None, 0)
+        if trainer.state.fn == "fit":
+            return
+        if trainer.ckpt_path and self._restored is None:  # Lightning tells no callback of one that holds only weights
+            self._restore({})
             with side_job("read the checkpoint's epoch"):
                 self._restore(trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
+        self._weights, saved = fingerprint(pl_module), self._reporter.saved() if trainer.is_global_zero else []
+        # Rank 0 decides, since shards and buffers differ between ranks.
+        self._place = Place(
+            *trainer.strategy.broadcast(self._origin.locate(self._weights, saved, bool(trainer.ckpt_path)))
+        )
+
+    @property
+    def _identity(self) -> str:
+        """Of the weights that are being evaluated. Where they cannot be read, their step stands for them."""
+        return self._weights or f"step {self._place.step}"
 
     # Logging
 
     def _close(self, stage: str, trainer: Any) -> None:
-        book, origin, fitting = self._logbook, self._origin, trainer.state.fn == "fit"
+        book, fitting = self._logbook, trainer.state.fn == "fit"
         if fitting:
-            origin.move_to(trainer.current_epoch, trainer.global_step)
+            self._origin.move_to(trainer.current_epoch, trainer.global_step)
+            self._place = self._origin.place
+        if stage != "train" and self._place == self._origin.place:
+            self._origin.note(self._weights)
         book.forget_results(stage)
-        values: dict[str, Any] = {}
-        on_bar: set[str] = set()
-        for index, stream in enumerate(self._streams[stage]):
-            result, series = stream.metric.result(), stage + stream.suffix
-            if result.total == 0:
+        streams = {stage + stream.suffix: stream for stream in self._streams[stage]}
+        scores: dict[str, dict[str, float]] = {}
+        details: dict[str, dict[str, float]] = {}
+        for series, stream in streams.items():
+            if (result := stream.metric.result()).total == 0:
                 warnings.warn(f"{series}: {NO_DATA}", stacklevel=2)
-            scores = book.enter(series, origin.epoch, origin.step, fitting, result)
-            overall = scores | (book.best_so_far(stream.suffix, scores, fitting) if stage == "val" else {})
-            more = book.tune(result, trainer.loggers) if stage == "val" and index == 0 else {}
-            more |= book.of_each_class(result, stream.suffix, trainer.loggers)
-            named = {self._keys(stage, key, stream.suffix): value for key, value in (more | overall).items()}
-            values |= as_tensors(named, stream.metric.device)
-            on_bar |= {self._keys(stage, key, stream.suffix) for key in overall if self._prog_bar}
+            scores[series] = book.enter(series, self._place, fitting, result)
+            details[series] = self._tune(result, trainer) if stage == "val" and not details else {}
+            details[series] |= loggers.class_scores(result, self._per_class, stream.suffix, trainer.loggers)
             if trainer.is_global_zero and not trainer.fast_dev_run:
-                key = self._keys(stage, "confusion_matrix", stream.suffix)
-                self._reporter.draw(result, trainer.loggers, key, internals.logging_step(trainer, stage))
-                judge = self._judge(trainer) if stage == "val" and self._reporter.folder else None
-                evaluation = Evaluation(series, origin.epoch, origin.step, origin.stretch, fitting, dict(scores), judge)
-                self._reporter.add(evaluation, result)
-        self._logged[stage] = set(values)
+                self._report(stage, stream.suffix, scores[series], trainer)
+        if stage == "val":
+            book.update_best(scores, fitting)
+            scores = {series: own | book.best_score(series) for series, own in scores.items()}
+        self._log(stage, scores, details, trainer)
+
+    def _log(self, stage: str, scores: Mapping[str, Any], details: Mapping[str, Any], trainer: Any) -> None:
+        """Both are by series. The details stay off the progress bar."""
+        logged: dict[str, Any] = {}
+        on_bar: set[str] = set()
+        for stream in self._streams[stage]:
+            overall, more = scores[stage + stream.suffix], details[stage + stream.suffix]
+            named = {self._keys(stage, key, stream.suffix): each for key, each in (more | overall).items()}
+            logged |= as_tensors(named, stream.metric.device)
+            on_bar |= {self._keys(stage, key, stream.suffix) for key in overall if self._prog_bar}
+        self._logged[stage] = set(logged)
         taken = self._keys_taken(trainer, stage)
-        internals.log(trainer, self.state_key, {key: values[key] for key in values if key not in taken}, on_bar)
+        internals.log(trainer, self.state_key, {key: logged[key] for key in logged if key not in taken}, on_bar)
+
+    def _tune(self, result: ConfusionMatrix, trainer: Any) -> dict[str, float]:
+        if self._tuner is None or result.total == 0:
+            return {}
+        threshold = self.history[-1]["threshold"] = self._tuner.tune(result, self._identity)
+        return loggers.threshold_scores(threshold, result, trainer.loggers)
+
+    def _report(self, stage: str, suffix: str, scores: dict[str, float], trainer: Any) -> None:
+        result, fitting = self.results[stage + suffix], trainer.state.fn == "fit"
+        judge = (self._logbook.judge or default_judge(self._template)) if stage == "val" else None
+        lineage = dict(self._origin.lineage) if fitting else None
+        evaluation = Evaluation(
+            stage + suffix, *self._place, fitting, dict(scores), judge, True, self._weights, lineage
+        )
+        if stage in self._drawn and not (fitting and (trainer.current_epoch + 1) % self._draw_every):
+            key = self._keys(stage, "confusion_matrix", suffix)
+            self._reporter.draw(result, evaluation, trainer.loggers, key, internals.logging_step(trainer, stage))
+        self._reporter.add(evaluation, result)
 
     def _keys_taken(self, trainer: Any, stage: str) -> set[str]:
         taken = self._logged[stage] & internals.keys_of_others(trainer, self.state_key, stage)
@@ -292,30 +344,20 @@ class ConfusionMatrixCallback(_Callback):
             )
         return taken
 
-    def _judge(self, trainer: Any) -> Judge:
-        """For the report's best epoch: `best`, or else the score that picks the checkpoint, or else the default."""
-        monitor = getattr(trainer.checkpoint_callback, "monitor", None)
-        monitored = (key for key in asked_scores(self._template) if self._keys("val", key) == monitor)
-        return self._logbook.best or judge_by(self._template, next(monitored, None))
-
     # Checkpoints
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._failed = True
+        self._training.failed = True
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Saves the training counts of all ranks together. Lightning normally calls this on every rank."""
+        """Lightning normally calls this on every rank."""
         if "callbacks" not in checkpoint:
             return
-        counts = None
-        # After a failure or a signal the other ranks may never get here, so nothing may wait for them.
-        alone = trainer.world_size > 1 and (self._failed or self._in_step or in_signal_handler())
-        for stream in [] if alone else self._streams["train"]:
-            if trainer.strategy.reduce_boolean_decision(stream.fed, all=False):
-                with stream.metric.sync_context(should_sync=stream.metric.sync_on_compute):
-                    counts = stream.metric.metric_state
-        state = {"version": _CHECKPOINT_VERSION, "train": counts}
-        checkpoint["callbacks"][self.state_key] = state | self._logbook.state() | self._origin.state()
+        if trainer.training and not self._training.failed:
+            self._origin.note(fingerprint(pl_module))
+        state = {"version": _CHECKPOINT_VERSION, "train": self._training.counts_to_save(trainer)}
+        state |= self._logbook.state() | self._origin.state() | (self._tuner.state() if self._tuner else {})
+        checkpoint["callbacks"][self.state_key] = state | {"validation_due": internals.validation_is_due(trainer)}
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         self._restore(checkpoint)
@@ -329,4 +371,5 @@ class ConfusionMatrixCallback(_Callback):
         self._origin.restore(state, checkpoint.get("epoch"), checkpoint.get("global_step", 0))
         if not self.history:
             self._logbook.restore(state)
-        self._logbook.threshold = state.get("threshold")
+        if self._tuner is not None:
+            self._tuner.restore(state, self._origin.step)

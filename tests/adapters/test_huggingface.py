@@ -190,3 +190,37 @@ def test_a_failed_evaluation_leaves_nothing_for_the_next():
     with pytest.raises(ValueError, match="target holds 5"):
         score(batch(np.array([0]), np.array([5])), compute_result=False)
     assert score(batch(np.array([1]), np.array([1])))["accuracy"] == 1
+
+
+def test_a_model_that_raises_halfway_leaves_nothing_for_the_next(tmp_path):
+    score, rows = compute_metrics(ConfusionMetrics(4)), rows_of(PRED[:20], TARGET[:20])
+    trainer = trainer_of(tmp_path, score, batch_eval_metrics=True)
+    with pytest.raises(IndexError):
+        trainer.evaluate(rows + rows_of([9] * 8, [0] * 8))
+    trainer.evaluate(rows)
+    assert score.result.total == 20
+
+
+def test_each_of_several_data_sets_has_its_own_columns(tmp_path):
+    sets = {"news": rows_of([0, 1], [0, 0]), "old_news": rows_of([1, 1, 0], [0, 1, 0])}
+    ids, groups = {"news": ["a", "b"], "old_news": ["x", "y", "z"]}, {"news": [1, 2], "old_news": {"site": [3, 3, 4]}}
+    score = compute_metrics(ConfusionMetrics(4, keep_samples=True, group_by="site"), ids=ids, groups=groups)
+    trainer = trainer_of(tmp_path, score, [None, sets])
+    trainer.evaluate()
+    assert [(each.mistakes()[0].id, list(each.by("site"))) for each in score.results] == [("b", [1, 2]), ("x", [3, 4])]
+    with pytest.raises(ValueError, match="this evaluation is 'test'"):
+        trainer.predict(sets["news"])
+
+
+def test_reordered_rows_are_refused_and_a_wrong_direction_is_warned_of(tmp_path):
+    new = hasattr(transformers.TrainingArguments, "train_sampling_strategy")
+    by_length = {"train_sampling_strategy": "group_by_length"} if new else {"group_by_length": True}
+    rows = rows_of([[0], [1, 2], [3]], [[0], [1, 1], [3]])
+    with pytest.raises(ValueError, match="group_by_length reorders"):
+        trainer_of(tmp_path, compute_metrics(ConfusionMetrics(4, group_by="sample")), **by_length).evaluate(rows)
+    assert (
+        trainer_of(tmp_path, compute_metrics(ConfusionMetrics(4)), **by_length).evaluate(rows)["eval_accuracy"] == 0.75
+    )
+    score = compute_metrics(ConfusionMetrics(4, from_logits=True, scores="ece"))
+    with pytest.warns(UserWarning, match="greater_is_better=False"):
+        score.attach(trainer_of(tmp_path, score, metric_for_best_model="ece"))

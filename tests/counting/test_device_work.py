@@ -2,9 +2,12 @@
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from benchmarks.device_work import measured
+from tests.counting.shadowed import Shadowed
 from tests.support import expected
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
 from torch_confmat._counting import devices
@@ -90,3 +93,43 @@ def test_only_cuda_is_not_waited_for():
         assert [devices.send(value, place) for place in places] == [True, False, False]
     with pytest.raises(ValueError, match="MPS lacks"):
         devices.check_device(torch.device("mps"), weighted=True)
+
+
+class Scratch(TorchDispatchMode):
+    """The most bytes that the tensors made in this mode hold at one time."""
+
+    def __init__(self):
+        super().__init__()
+        self.peak, self._held = 0, {}
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        outputs = function(*args, **(kwargs or {}))
+        given = {each.untyped_storage()._cdata for each in tree_leaves(args) if isinstance(each, torch.Tensor)}
+        self._held = {storage: size for storage, size in self._held.items() if not storage.expired()}
+        for storage in (each.untyped_storage() for each in tree_leaves(outputs) if isinstance(each, torch.Tensor)):
+            if storage._cdata not in given:
+                self._held[StorageWeakRef(storage)] = storage.nbytes()
+        self.peak = max(self.peak, sum(self._held.values()))
+        return outputs
+
+
+@pytest.mark.parametrize(
+    "shape", [(18, 1, 512, 512), (4, 1, 1024, 1000), (40, 1, 512, 512), (4500, 1000), (1, 19, 512, 512)]
+)
+def test_auroc_takes_under_128_mb_of_scratch(shape):
+    preds, target = torch.randn(shape, dtype=torch.float16), torch.zeros(shape[:1] + shape[2:], dtype=torch.uint8)
+    settings = {"from_logits": True, "scores": "auroc"}
+    metric = BinaryConfusionMetrics(**settings) if shape[1] == 1 else ConfusionMetrics(shape[1], **settings)
+    with Scratch() as scratch:
+        metric.update(preds, target)
+    assert 1e6 < scratch.peak < 128e6
+
+
+def test_lists_of_device_tensors_are_stacked_and_a_stray_target_is_named():
+    with Shadowed():
+        metric, labels = ConfusionMetrics(3, keep_samples=True).to("meta"), torch.arange(3)
+        scalars = list(labels.to("meta"))
+        metric.update(scalars, scalars, ids=scalars)
+        assert metric.result().counts.equal(torch.eye(3).long())
+        with pytest.raises(ValueError, match=r"Move it with target.to\('meta'\)\.$"):
+            metric.update(labels.to("meta"), labels, ids=labels)

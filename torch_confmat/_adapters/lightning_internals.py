@@ -26,6 +26,13 @@ def resumes_mid_evaluation(trainer: Any) -> bool:
     return bool(loop.restarting and loop.batch_progress.current.ready and not trainer.sanity_checking)
 
 
+def validation_is_due(trainer: Any) -> bool:
+    """Whether a validation follows the training batch that has just ended."""
+    fit = trainer.fit_loop
+    under_way = trainer.state.fn == "fit" and trainer.state.status == "running" and fit._data_fetcher is not None
+    return bool(under_way and fit.epoch_loop._should_check_val_fx(fit._data_fetcher))
+
+
 def logging_step(trainer: Any, stage: str) -> int:
     """The step that Lightning is about to log this stage's scalars at."""
     return trainer.fit_loop.epoch_loop._batches_that_stepped - (stage == "train")

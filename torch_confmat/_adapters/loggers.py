@@ -9,6 +9,8 @@ from urllib.parse import urlparse
 import numpy as np
 
 from torch_confmat._adapters import lightning_internals
+from torch_confmat._result import for_trainers
+from torch_confmat._result.matrix import ConfusionMatrix
 
 _LONGEST_KEY = 150  # MLflow allows 250 characters, prefix and suffix included
 
@@ -43,6 +45,19 @@ def keeps_keys_as_files(loggers: Iterable[Any]) -> bool:
     """If so, `val_f1` and `val_f1/cat` cannot both exist."""
     uris = (lightning_internals.tracking_uri(logger) for logger in loggers if _is(logger, "MLFlowLogger"))
     return any(urlparse(uri).scheme in ("", "file") for uri in uris)
+
+
+def class_scores(result: ConfusionMatrix, also: Sequence[str], suffix: str, loggers: Sequence[Any]) -> dict[str, float]:
+    folder = "_per_class" if not suffix and keeps_keys_as_files(loggers) else ""
+    return for_trainers.class_scores(result, also, lambda names: class_keys(names, loggers), folder)
+
+
+def threshold_scores(threshold: Any, result: ConfusionMatrix, loggers: Sequence[Any]) -> dict[str, float]:
+    if result.counts.ndim == 2:
+        return {"threshold": threshold}
+    labels = class_keys(result.class_names, loggers)
+    each = np.broadcast_to(threshold, len(labels)).tolist()
+    return {f"threshold/{label}": value for label, value in zip(labels, each, strict=True)}
 
 
 def _to_tensorboard(logger: Any, key: str, image: np.ndarray, step: int) -> None:

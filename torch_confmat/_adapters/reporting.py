@@ -1,7 +1,6 @@
 """The side jobs of both adapters: figures, the printed table and the run's report. None of them ends a run."""
 
 import contextlib
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +13,7 @@ from torch_confmat._result.evaluations import Evaluation, Lineage
 from torch_confmat._result.files import local_path
 from torch_confmat._result.history import History
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._result.saved import as_json
 
 Show = Callable[[Any], Any] | Mapping[str, Callable[[Any], Any]]
 
@@ -50,23 +50,26 @@ class Reporter:
         show = self._show
         return show.get(series, show.get(series.partition("/")[0])) if isinstance(show, Mapping) else show
 
-    def start(self, lineage: Lineage) -> None:
+    def start(self, lineage: Lineage, checkpoints_kept: float) -> None:
         if self._history is not None:
             with side_job(f"write the report in {self.folder}"):
-                self._history.start(lineage)
+                self._history.start(lineage, checkpoints_kept)
 
-    def draw(self, result: ConfusionMatrix, all_loggers: Iterable[Any], key: str, step: int) -> None:
+    def saved(self) -> list[Evaluation]:
+        """Those in the run's folder."""
+        with side_job(f"read the report in {self.folder}"):
+            return [] if self._history is None else self._history.evaluations()
+        return []
+
+    def draw(self, result: ConfusionMatrix, of: Evaluation, all_loggers: Iterable[Any], key: str, step: int) -> None:
         if self._figures and (writers := loggers.image_writers(all_loggers)):
             with side_job("log the figure"):
-                image = for_trainers.to_pixels(result)
+                image = for_trainers.to_pixels(result, of.series + ("" if of.epoch is None else f", epoch {of.epoch}"))
                 for write in writers:
                     write(key, image, step)
 
     def add(self, evaluation: Evaluation, result: ConfusionMatrix) -> None:
         if self._history is not None:
-            scores = {
-                key: value if value is None or math.isfinite(value) else None
-                for key, value in evaluation.scores.items()
-            }
+            scores = {key: as_json(value) for key, value in evaluation.scores.items()}
             with side_job(f"write the report in {self.folder}"):
                 self._history.add(evaluation._replace(scores=scores), result)

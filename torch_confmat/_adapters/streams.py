@@ -6,13 +6,28 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from torch_confmat._adapters import padding
 from torch_confmat._counting.arrays import to_tensor
 from torch_confmat._counting.devices import send
+from torch_confmat._counting.labels import listed
+from torch_confmat._metrics import for_trainers
 from torch_confmat._metrics.base import BaseConfusionMetrics, takes_groups, takes_ids
 
 STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+_ROUNDED_WEIGHTS = (
+    "`weight` is in half precision, so it has been rounded to about three digits. A precision such as 'bf16-true' "
+    "casts the whole batch: look the weights up in the step, by id, or use 'bf16-mixed'."
+)
+
+
+def check_stages(name: str, given: Any) -> list[str]:
+    """True stands for all."""
+    stages = list(STEPS) * bool(given) if isinstance(given, int) else listed(given, name)
+    if not set(stages) <= set(STEPS):
+        raise ValueError(f"{name} must be some of 'train', 'val' and 'test', but is {stages}.")
+    return stages
 
 
 @dataclass
@@ -23,6 +38,7 @@ class Stream:
     suffix: str
     plan: padding.Plan | None = None  # None until the loader has started
     fed: bool = False
+    checked: bool = False  # whether a batch has been waited for, to find bad labels early on a device
 
     def clear(self) -> None:
         self.metric.reset()
@@ -31,9 +47,13 @@ class Stream:
 
 class Streams:
     def __init__(
-        self, templates: Mapping[str, BaseConfusionMetrics], extract: Callable[[Any, Any], Any] | None
+        self,
+        template: BaseConfusionMetrics,
+        by_stage: Mapping[str, BaseConfusionMetrics],
+        extract: Callable[[Any, Any], Any] | None,
     ) -> None:
-        self._templates, self._extract = templates, extract
+        """`by_stage` has the template as each stage needs it."""
+        self._template, self._templates, self._extract = template, by_stage, extract
         self._streams: dict[str, list[Stream]] = {}
         self._warned: set[str] = set()
 
@@ -41,22 +61,29 @@ class Streams:
         """Empty for a stage that is not counted, or has not begun."""
         return self._streams.get(stage, [])
 
+    def counts(self, stage: str) -> bool:
+        return stage in self._templates
+
     def open(self, stage: str, count: int, device: Any) -> list[Stream]:
-        if stage in self._templates and len(self[stage]) != count:
+        if self.counts(stage) and len(self[stage]) != count:
             suffixes = [f"/dataloader_idx_{index}" for index in range(count)] if count > 1 else [""]
             self._streams[stage] = [Stream(self._templates[stage].clone(), suffix) for suffix in suffixes]  # type: ignore[arg-type]
         for stream in self[stage]:
-            stream.metric.to(device)
+            for_trainers.follow(stream.metric, device)
+            stream.metric.on_invalid = self._template.on_invalid  # an error's advice is to change this
         return self[stage]
 
-    def feed(self, stage: str, stream: Stream, position: int, outputs: Any, batch: Any) -> None:
-        """`position` is the batch's place in its loader."""
+    def feed(self, stage: str, stream: Stream, position: int, outputs: Any, batch: Any, wait: bool = False) -> None:
+        """`position` is the batch's place in its loader. With `wait`, a device's faults are raised now."""
         if batch is None and not outputs:  # a collate function's way to skip a batch
             return
         try:
             given = self._read(stage, outputs, batch)
             if given is not None:
                 self._update(stream, position, given)
+                if wait or not stream.checked:
+                    for_trainers.raise_waiting_faults(stream.metric)
+                    stream.checked = True
         except (LookupError, AttributeError, TypeError, ValueError) as error:
             if stage != "train":
                 raise
@@ -93,11 +120,16 @@ class Streams:
             given.get("ids") if takes_ids(metric) else None,
             given.get("groups") if takes_groups(metric) else None,
         )
-        metric.update(given["preds"], target, mask=mask, weight=given.get("weight"), ids=ids, groups=groups)
+        weight = given.get("weight")
+        if getattr(weight, "dtype", None) in (torch.float16, torch.bfloat16):
+            self.warn(_ROUNDED_WEIGHTS)
+        for_trainers.update_from_anywhere(
+            metric, given["preds"], target, mask=mask, weight=weight, ids=ids, groups=groups
+        )
         stream.fed = True
 
     def _without_padding(self, plan: padding.Plan, position: int, target: Any, mask: Any) -> Any:
-        real, rows = plan.mask(position), (*np.shape(target), 1)[0]
+        real, rows = plan.mask(position), len(target) if isinstance(target, list) else (*np.shape(target), 1)[0]
         if rows != len(real):
             self.warn(padding.inexact("the step's rows are flattened or filtered, and no longer one for each sample"))
             return mask

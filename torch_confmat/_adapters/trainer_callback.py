@@ -2,14 +2,17 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
 from transformers import TrainerCallback
 
-from torch_confmat._adapters.logbook import Judge, asked_scores, judge_by
+from torch_confmat._adapters.fingerprint import fingerprint
+from torch_confmat._adapters.keys import Judge, default_judge
+from torch_confmat._adapters.origin import Origin
 from torch_confmat._adapters.reporting import Reporter, Show
-from torch_confmat._adapters.resuming import Origin
 from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.for_trainers import directions
 from torch_confmat._result import for_trainers
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.matrix import ConfusionMatrix
@@ -27,10 +30,11 @@ class Reporting(TrainerCallback):
         report_dir: str | os.PathLike[str] | None,
         show: Show | None,
     ) -> None:
-        self._loggers, self._metric, self._results = trainer.callback_handler.callbacks, metric, results
+        self._loggers, self._results = trainer.callback_handler.callbacks, results
         self._reported, self._training, self._origin = len(results), False, Origin()
         self._reporter = Reporter(figures, report_dir, "", show)
         self._reporter.prepare(self._loggers)
+        self._judge = _monitored(metric, trainer.args) or default_judge(metric)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # This entry of the Trainer's state goes into each checkpoint, and comes back on resuming.
@@ -39,15 +43,16 @@ class Reporting(TrainerCallback):
         lineage, self._training = self._origin.start_training(state.global_step), True
         state.stateful_callbacks[_STATE_KEY] = self._origin.state()
         if state.is_world_process_zero:
-            self._reporter.start(lineage)
+            self._reporter.start(lineage, args.save_total_limit or math.inf)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._origin.move_to(math.ceil(state.epoch - 1e-9), state.global_step)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._training = False
-        best = getattr(state, "best_global_step", None)
-        if args.load_best_model_at_end and best:
+        if not args.load_best_model_at_end:  # or else the best weights are back already
+            self._origin.note(fingerprint(kwargs["model"]))
+        elif best := getattr(state, "best_global_step", None):
             self._origin.move_to(math.ceil(state.epoch * best / state.global_step - 1e-9), best)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -56,16 +61,31 @@ class Reporting(TrainerCallback):
         result, self._reported, origin = self._results[-1], len(self._results), self._origin
         # The Trainer names the data set only in its keys, such as "eval_news_runtime".
         series = next((key.removesuffix("_runtime") for key in kwargs["metrics"] if key.endswith("_runtime")), "eval")
-        self._reporter.draw(result, self._loggers, f"{series}_confusion_matrix".replace("_", "/", 1), state.global_step)
-        place = origin.epoch, origin.step, origin.stretch, self._training
-        self._reporter.add(
-            Evaluation(series, *place, dict(for_trainers.overall_scores(result)), self._judge(args)), result
-        )
+        weights, scores = fingerprint(kwargs["model"]), dict(for_trainers.overall_scores(result))
+        place = origin.place if self._training else origin.locate(weights, self._reporter.saved(), False)
+        if place == origin.place:
+            origin.note(weights)
+        lineage = dict(origin.lineage) if self._training else None
+        evaluation = Evaluation(series, *place, self._training, scores, self._judge, True, weights, lineage)
+        key = f"{series}_confusion_matrix".replace("_", "/", 1)
+        self._reporter.draw(result, evaluation, self._loggers, key, state.global_step)
+        self._reporter.add(evaluation, result)
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
-        self.on_evaluate(args, state, control, metrics=metrics)
+        self.on_evaluate(args, state, control, metrics=metrics, **kwargs)
 
-    def _judge(self, args: Any) -> Judge:
-        watched = f"_{args.metric_for_best_model}"
-        keys = sorted((key for key in asked_scores(self._metric) if watched.endswith(f"_{key}")), key=len)
-        return judge_by(self._metric, keys[-1] if keys else None)
+
+def _monitored(metric: BaseConfusionMetrics, args: Any) -> Judge | None:
+    """By `metric_for_best_model`, if it is one of the metric's scores. It may name a data set: "eval_news_f1"."""
+    watched, known = f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}", directions(metric)
+    key = max((key for key in known if watched.endswith(f"_{key}")), key=len, default=None)
+    if key is None:
+        return None
+    if known[key] != args.greater_is_better:
+        warnings.warn(
+            f"{'Higher' if known[key] else 'Lower'} is better for {key}, so the Trainer would keep the worst "
+            f"checkpoint. Pass greater_is_better={known[key]} to TrainingArguments.",
+            stacklevel=4,
+        )
+    series = watched.removesuffix(f"_{key}")
+    return Judge(key, bool(args.greater_is_better), None if series == "eval" else series)

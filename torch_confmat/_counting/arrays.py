@@ -43,6 +43,10 @@ def to_tensor(name: str, value: Any) -> Tensor:
     return value.detach() if value.requires_grad else value
 
 
+def is_list_of_tensors(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and all(isinstance(each, Tensor) for each in value)
+
+
 def _converted(name: str, value: Any) -> Tensor:
     refuse_masked(name, value)
     if isinstance(value, Tensor):
@@ -50,6 +54,8 @@ def _converted(name: str, value: Any) -> Tensor:
         plain = type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
         return value.as_subclass(Tensor) if plain else value
     try:
+        if is_list_of_tensors(value):
+            return torch.stack(list(value))
         # Through NumPy, so that Python floats keep their precision and reversed or read-only arrays are accepted.
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # numbers in a table of mixed or nullable columns
@@ -63,15 +69,13 @@ def _converted(name: str, value: Any) -> Tensor:
         ) from error
 
 
-def on_device(name: str, value: Any, device: torch.device) -> Tensor:
+def on_device(name: str, value: Any, device: torch.device, metric_may_move: bool = True) -> Tensor:
     tensor = to_tensor(name, value)
     if tensor.device == device:
         return tensor
     if isinstance(value, Tensor):
-        raise ValueError(
-            f"{name} is on {tensor.device}, but the metric is on {device}. Move the metric with "
-            f"metric.to('{tensor.device}'), or the batch with {name}.to('{device}')."
-        )
+        fix = f"{name}.to('{device}')" + f", or the metric with metric.to('{tensor.device}')" * metric_may_move
+        raise ValueError(f"{name} is on {tensor.device}, but the metric is on {device}. Move it with {fix}.")
     if tensor.dtype == torch.float64 and device.type == "mps":
         tensor = tensor.float()
     return send(tensor, device)

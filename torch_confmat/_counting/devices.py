@@ -24,7 +24,7 @@ def zeros(size: int, weighted: bool, device: torch.device) -> Tensor:
         return torch.zeros(size, dtype=torch.float64 if weighted else torch.int64, device=device)
 
 
-def check_device(device: torch.device, weighted: bool) -> None:
+def check_device(device: torch.device, weighted: bool, entities: bool = False) -> None:
     if device.type != "mps":
         return
     if weighted:
@@ -34,6 +34,8 @@ def check_device(device: torch.device, weighted: bool) -> None:
         )
     if TorchVersion(torch.__version__) < "2.5":
         raise ValueError("On MPS, torch before 2.5 hides NaN scores. Upgrade torch, or keep the metric on the CPU.")
+    if entities and TorchVersion(torch.__version__) < "2.8":
+        raise ValueError("On MPS, entities need the cummax of torch 2.8. Upgrade torch, or keep the metric on the CPU.")
 
 
 def refuse_graph_capture(device: torch.device, what: str) -> None:

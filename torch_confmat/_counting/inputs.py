@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting import labels, tables
-from torch_confmat._counting.arrays import FLOATS, on_device, to_tensor
+from torch_confmat._counting.arrays import FLOATS, is_list_of_tensors, on_device, to_tensor
 from torch_confmat._counting.batch import Batch, Rules, at_least_float32
 from torch_confmat._counting.classes import Classes
 from torch_confmat._counting.devices import send
@@ -42,7 +42,8 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
         return Batch(preds.detach() if preds.requires_grad else preds, target, None, None)
     if type(preds) is not Tensor or type(target) is not Tensor:
         preds, target = _as_numbers(preds, target, rules)
-    preds, target = on_device("preds", preds, device), on_device("target", target, device)
+    metric_may_move = not isinstance(preds, Tensor)  # preds that are a tensor are where the metric should be
+    preds, target = on_device("preds", preds, device), on_device("target", target, device, metric_may_move)
     if (weight is not None) != rules.weighted:
         raise ValueError(
             "This metric has weighted=True, so every batch needs `weight`. Pass ones for an unweighted batch."
@@ -87,7 +88,7 @@ def _as_numbers(preds: Any, target: Any, rules: Rules) -> list[Any]:
 
 
 def _by_index(name: str, given: Any, classes: Classes) -> Any:
-    if isinstance(given, list | tuple) and given and isinstance(given[0], Tensor):
+    if is_list_of_tensors(given):
         return given
     array = labels.as_array(name, given)
     if array.dtype != object:

@@ -1,7 +1,7 @@
 """The way from `update` to `compute`, shared by all the metrics."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class BaseConfusionMetrics(Lifecycle):
+    _only_warned_of: frozenset[str] = frozenset()  # kinds of invalid value, whatever `on_invalid` says
+
     @eager
     def update(
         self, preds: Any, target: Any, *, mask: Any = None, weight: Any = None, ids: Any = None, groups: Any = None
@@ -71,14 +73,18 @@ class BaseConfusionMetrics(Lifecycle):
             self._voice_doubts()
         return added
 
-    def _object(self, explain: Callable[[], str]) -> None:
+    def _object(self, kinds: Iterable[str], explain: Callable[[], str]) -> None:
         """Raises or warns about invalid values. The message is costly, and only made if it will be shown."""
-        if self._settings.on_invalid != "warn":
+        if self._settings.on_invalid != "warn" and not self._only_warned_of.issuperset(kinds):
             raise ValueError(explain())
         if not self._warned:
             # Without a registry, Python does not hide the same message in a later epoch.
             warnings.warn_explicit(f"{explain()} Invalid positions are left out.", UserWarning, "torch_confmat", 0)
             self._warned = True
+
+    def _object_to_tallied(self, record: Record) -> None:
+        if record.invalid:
+            self._object(record.invalid, lambda: faults.explain_tallied(record.invalid, self._settings.rules))
 
     def _voice_doubts(self) -> None:
         found, self._state.doubts = self._state.doubts, {}
@@ -111,8 +117,7 @@ class BaseConfusionMetrics(Lifecycle):
             warn_if_no_positive(record, name)
         if record.weighted:
             check_values(record.counts.values)
-        if record.invalid:
-            self._object(lambda: faults.explain_tallied(record.invalid, self._settings.rules))
+        self._object_to_tallied(record)
         return self._noting_lost_mistakes(record)
 
     def _noting_lost_mistakes(self, record: Record) -> Record:
@@ -178,8 +183,3 @@ def as_tensors(scores: dict[str, Any], device: torch.device) -> dict[str, Tensor
     if device.type == "cpu":
         return {name: torch.from_numpy(np.array(each)) for name, each in scores.items()}
     return dict(zip(scores, _on_device(list(scores.values()), device).unbind(), strict=True))
-
-
-def check_metric(metric: object) -> None:
-    if not isinstance(metric, BaseConfusionMetrics):
-        raise TypeError(f"metric must be a torch_confmat metric, such as ConfusionMetrics(3), not {metric!r}.")

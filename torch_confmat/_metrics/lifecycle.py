@@ -23,6 +23,7 @@ from torch_confmat._tallies.snapshot import Snapshot
 # The only state registered here is a NaN, which equals nothing.
 _MARKER = "never_equal"
 
+_SAVE_THE_TOTAL = "To save the total, call state_dict inside `with metric.sync_context():` on every rank."
 SYNCED = "The metric is synced, and what it counts now would be lost. Call unsync first."
 
 
@@ -158,17 +159,36 @@ class Lifecycle(SettingAttributes):
         """Empty without `persistent(True)`. It never communicates, so under DDP it holds this rank's share."""
         saved = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
         if self._persistent[_MARKER]:
-            saved.update({prefix + key: tensor for key, tensor in self.metric_state.items()})
+            tensors = packing.of_fixed_size(self.metric_state, self._settings)
+            saved.update({prefix + key: tensor for key, tensor in tensors.items()})
         return saved
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+    def __getattr__(self, name: str) -> Any:
+        # torch.distributed.checkpoint wants an attribute for each key of a state_dict.
+        return self.metric_state.get(name) if name in packing.KEYS else super().__getattr__(name)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
         tensors = {key: state_dict.pop(prefix + key) for key in packing.KEYS if prefix + key in state_dict}
-        if tensors:
-            try:
+        try:
+            if tensors:
                 self._restore(tensors)
-            except ValueError as error:
-                args[-1].append(f"{prefix or 'metric'}: {error}")  # torch raises these together
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        except packing.MixedShares as error:
+            self.reset()
+            warnings.warn(f"{error} {_SAVE_THE_TOTAL}", stacklevel=2)
+        except ValueError as error:
+            error_msgs.append(f"{prefix or 'metric'}: {error}")  # torch raises these together
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
 
     def _restore(self, tensors: Mapping[str, Any]) -> None:
         """Only one rank takes the counts, or the next sync would multiply them."""
@@ -181,7 +201,7 @@ class Lifecycle(SettingAttributes):
         if theirs.world > 1 and theirs != ours and len(snapshot.slots):
             warnings.warn(
                 f"The loaded counts are only the share of rank {theirs.rank} of {theirs.world}; the other shares are "
-                "lost. To save the total, call state_dict inside `with metric.sync_context():` on every rank.",
+                f"lost. {_SAVE_THE_TOTAL}",
                 stacklevel=2,
             )
 

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from torch_confmat._compat import version_1
-from torch_confmat._counting.layout import FIRST_CELL
+from torch_confmat._counting.layout import FIRST_CELL, occupied
 from torch_confmat._metrics.settings import Settings
 from torch_confmat._tallies import TALLIES, stored
+from torch_confmat._tallies.part import Additive
 from torch_confmat._tallies.snapshot import Snapshot
 
 KEYS = ("slots", "sums", "header", "arrays")  # version 1 has the first three
+_HEADER_BYTES = 2048  # beside the settings
 
 
 class Share(NamedTuple):
@@ -24,11 +26,25 @@ class Share(NamedTuple):
     world: int = 1
 
 
+class MixedShares(ValueError):
+    """A sharded checkpoint takes tensors of one name for copies, and may store each from another rank."""
+
+
 def pack(counted: Snapshot, settings: Settings, share: Share) -> dict[str, Tensor]:
     fields, arrays = stored.dump(counted.parts, _cells(*counted[:2]))
     header = fields | {"settings": settings.identity, "share": share, "grouped": counted.wide_rows}
     raw = [np.frombuffer(each, np.uint8) for each in (json.dumps(header).encode(), arrays)[: fields["version"]]]
     return {key: torch.from_numpy(array.copy()) for key, array in zip(KEYS, (*counted[:2], *raw), strict=False)}
+
+
+def of_fixed_size(tensors: dict[str, Tensor], settings: Settings) -> dict[str, Tensor]:
+    """If nothing grows with the data, neither does this form. A sharded checkpoint loads into tensors at hand."""
+    if settings.layout.sparse or not all(issubclass(kind, Additive) for kind in settings.needs):
+        return tensors
+    table = tensors["sums"].new_zeros(settings.counted_rules.slots).index_put_([tensors["slots"]], tensors["sums"])
+    spaces = _HEADER_BYTES + len(json.dumps(settings.identity)) - len(tensors["header"])
+    header = torch.nn.functional.pad(tensors["header"], (0, spaces), value=ord(" "))
+    return tensors | {"slots": tensors["slots"].new_zeros(()), "sums": table, "header": header}
 
 
 def unpack(tensors: Mapping[str, Any], settings: Settings) -> tuple[Snapshot, Share]:
@@ -39,6 +55,8 @@ def unpack(tensors: Mapping[str, Any], settings: Settings) -> tuple[Snapshot, Sh
         raise ValueError(
             "This is not the state of a torch_confmat metric, which holds slots, sums and header."
         ) from None
+    if slots.ndim == 0 and sums.ndim == 1:  # the whole table
+        slots, sums = occupied(sums)
     if header["version"] > stored.VERSION:
         raise ValueError(f"These counts have format version {header['version']}. Upgrade torch_confmat to read them.")
     _check_alike(settings.identity, header["settings"], empty=len(slots) == 0)
@@ -52,6 +70,8 @@ def unpack(tensors: Mapping[str, Any], settings: Settings) -> tuple[Snapshot, Sh
         arrays = tensors["arrays"].cpu().numpy().tobytes() if "arrays" in tensors else b""
         parts = stored.load(header, arrays, _cells(slots, sums), settings.layout)
     except ValueError as error:
+        if Share(*header["share"]).world > 1:
+            raise MixedShares("The loaded counts are pieces of several ranks' shares, and are left out.") from None
         raise ValueError(f"These counts are damaged: {error}") from None
     theirs, ours = header["settings"], settings.identity
     alike = {kind: part for kind, part in parts.items() if theirs.get(kind.name) == ours[kind.name]}

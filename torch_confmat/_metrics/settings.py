@@ -216,7 +216,7 @@ class Settings:
         """Whether `compute` gives a tensor. Only the name's own _per_class makes one of the classes' values."""
         if not isinstance(self.scores, str):
             return False
-        return not self.names[self.scores].per_class(self.layout.kind) or "_per_class" in self.scores
+        return not self.names[self.scores].per_class(self.layout.kind) or self.names[self.scores].only_per_class
 
     @cached_property
     def needs(self) -> tuple[Kind, ...]:

@@ -1,6 +1,6 @@
 """A metric's state: what it has counted so far, on its device, and the way of a batch into it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,8 +23,8 @@ from torch_confmat._tallies.rows import Columns, Request, Rows, slots, weights
 from torch_confmat._tallies.snapshot import Snapshot
 from torch_confmat._tallies.span_errors import span_errors
 
-# Raises or warns about invalid values, given a way to explain them.
-Objection = Callable[[Callable[[], str]], None]
+# Raises or warns about invalid values, given their kinds and a way to explain them.
+Objection = Callable[[Iterable[str], Callable[[], str]], None]
 
 _FEW_POSITIONS, _MOST_LISTED = 1 << 14, 1 << 18
 _NOT_GATHERING = Gathered()
@@ -32,7 +32,7 @@ _NOT_GATHERING = Gathered()
 
 class State:
     def __init__(self, settings: Settings, device: torch.device, start: Snapshot | None = None) -> None:
-        devices.check_device(device, settings.weighted)
+        devices.check_device(device, settings.weighted, settings.tagging is not None)
         self.settings, self.rules, self.device, self.on_host = settings, settings.rules, device, devices.is_host(device)
         self.store = (SparseStore if settings.layout.sparse else DenseStore)(settings.counted_rules, device)
         self.log = Log(settings.request, device) if settings.request.kinds else None
@@ -98,7 +98,7 @@ class State:
             self.log.check(rows)
         increment = self._count(rows) if read or self.on_host else None
         if increment is not None and any(increment.faults):
-            object_to(lambda: faults.explain(batch, self.rules, increment.faults))
+            object_to(faults.by_name(increment.faults), lambda: faults.explain(batch, self.rules, increment.faults))
         if self.log is None:
             self._commit(rows, increment)
         else:
@@ -145,7 +145,9 @@ class State:
         if increment is not None:
             self.store.add(increment)
         elif isinstance(self.store, DenseStore) and "slots" not in rows.columns:
-            rows.backend.exact.accumulate(rows.source(), rows.rules, self.store.table)
+            batch = rows.source()
+            for part in batch.split(self.log.at_once, rows.rules) if self.log else [batch]:
+                rows.backend.exact.accumulate(part, rows.rules, self.store.table)
         else:
             self.store.enqueue(slots(rows).reshape(-1), weights(rows))
 
@@ -189,7 +191,7 @@ class State:
             return
         batch, keys = self._gathered.as_one()
         with Uninterrupted():
-            self._add(self._rows(batch, keys, self._backend_for(batch)), batch, lambda explain: None, False)
+            self._add(self._rows(batch, keys, self._backend_for(batch)), batch, lambda *_: None, False)
             self._gathered = _NOT_GATHERING
 
     # To and from the host

@@ -109,7 +109,10 @@ def wire(group: Any, device: torch.device) -> torch.device:
     served = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
     if device.type in served:
         return device
-    return torch.device("cpu" if "cpu" in served else served[0])  # with no index, that is the current one
+    if "cpu" in served:
+        return torch.device("cpu")
+    bound = getattr(group or dist.group.WORLD, "bound_device_id", None)
+    return bound or torch.device(served[0])  # with no index, that is the current one
 
 
 def own_share(group: Any) -> packing.Share:

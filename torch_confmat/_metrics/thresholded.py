@@ -1,6 +1,5 @@
 """`BinaryConfusionMetrics` and `MultilabelConfusionMetrics`: yes or no, by a threshold."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,8 +8,6 @@ from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
 from torch_confmat._result.arguments import Average
 from torch_confmat._statistics.scores import HEADLINE
-from torch_confmat._statistics.thresholds import check_tunable
-from torch_confmat._tallies.curves import Curves
 
 
 class BinaryConfusionMetrics(BaseConfusionMetrics):
@@ -147,15 +144,3 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics):
             threshold=threshold,
         )
         super().__init__(settings, **kwargs)
-
-
-def able_to_tune(metric: BaseConfusionMetrics, score: str) -> BaseConfusionMetrics:
-    """An empty copy whose results can answer `best_threshold(score)`."""
-    if not isinstance(metric, BinaryConfusionMetrics | MultilabelConfusionMetrics):
-        raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
-    twin = copy.deepcopy(metric)
-    twin.reset()
-    if Curves not in twin._settings.needs:
-        twin.curves = True
-    check_tunable(twin._settings.empty.parse(score))
-    return twin

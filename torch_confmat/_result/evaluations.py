@@ -5,11 +5,10 @@ import math
 import re
 import shutil
 import time
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch_confmat._result import saved
 from torch_confmat._statistics.record import Record
@@ -33,14 +32,17 @@ class Evaluation(NamedTuple):
     step: int
     stretch: str
     training: bool  # whether it was part of a fit
-    scores: dict[str, float | None]
-    judge: tuple[str, bool] | None = None  # the score that picks the best epoch, and whether higher is better
+    scores: dict[str, Any]
+    judge: Any = None  # the score that picks the best epoch, whether higher is better, and perhaps of which series
     has_matrix: bool = True
+    weights: str | None = None  # their fingerprint
+    lineage: Lineage | None = None  # of a fit
 
 
 class Folder:
     def __init__(self, root: Path, prefix: str) -> None:
         self.root, self.page, self._results = root, root / f"{prefix}report.html", root / f"{prefix}results"
+        self._former_bests = root / f"{prefix}former_bests"
         self.aside: Path | None = None  # where files have been set aside, since it was last cleared
 
     def path(self, name: str) -> Path:
@@ -49,24 +51,31 @@ class Folder:
     def names(self) -> list[str]:
         return [found.string.removesuffix(".json") for found in _files(self._results)]
 
-    def read_all(self) -> dict[str, Evaluation]:
-        found = {}
-        for name in self.names():
-            try:
-                fields = json.loads(self.path(name).read_bytes())["evaluation"]
-                found[name] = Evaluation(**{field: fields[field] for field in Evaluation._fields})
-            except (ValueError, KeyError, TypeError):
-                warnings.warn(f"{self.path(name)} is damaged, and is left out of the report.", stacklevel=2)
-        return found
+    def read(self, name: str) -> Evaluation:
+        fields = json.loads(self.path(name).read_bytes())["evaluation"]
+        return Evaluation(**{field: fields[field] for field in Evaluation._fields if field in fields})
 
-    def write(self, evaluation: Evaluation, record: Record, after: Iterable[str]) -> str:
-        """Gives the new result's name, which sorts after the others'."""
-        number = 1 + max((int(name.partition("_")[0]) for name in after), default=0)
+    def write(self, evaluation: Evaluation, record: Record) -> str:
+        """Gives the new result's name, which sorts after the others', even those of another process."""
+        number = 1 + max((int(found["number"]) for found in _files(self._results)), default=0)
         series = re.sub(r"[^A-Za-z0-9]+", "-", evaluation.series)[:80]
         epoch = "" if evaluation.epoch is None else f"_epoch{evaluation.epoch}"
         name = f"{number:05}_{series}{epoch}_step{evaluation.step}_{evaluation.stretch}"
         self.rewrite(name, evaluation, record)
         return name
+
+    def keep_former_best(self, name: str, most: float) -> None:
+        """A whole copy, for a run that is resumed from a checkpoint at which this epoch was still the best."""
+        self._former_bests.mkdir(exist_ok=True)
+        shutil.copy2(self.path(name), self._former_bests)
+        copies = sorted(self._former_bests.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
+        for path in copies[: int(max(0, len(copies) - most))]:
+            path.unlink()
+
+    def bring_back_best(self, name: str) -> bool:
+        if found := (copy := self._former_bests / f"{name}.json").exists():
+            shutil.copy2(copy, self.path(name))
+        return found
 
     def rewrite(self, name: str, evaluation: Evaluation, record: Record) -> None:
         saved.save(record, self.path(name), evaluation=evaluation._asdict())

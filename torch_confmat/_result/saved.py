@@ -33,6 +33,13 @@ _OPTIONAL: dict[str, Any] = {
 }
 
 
+def as_json(number: Any) -> float | str | None:
+    """NaN is null, and an infinite number is text that `float` reads."""
+    if number is None or math.isnan(number):
+        return None
+    return float(number) if math.isfinite(number) else "Infinity" if number > 0 else "-Infinity"
+
+
 def document(record: Record) -> dict[str, Any]:
     policy, (fields, arrays) = (
         record.policy,

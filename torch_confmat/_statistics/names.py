@@ -24,6 +24,15 @@ class Name(NamedTuple):
     def per_class(self, kind: str) -> bool:
         return self.average is None and self.row.by_class(kind)
 
+    @property
+    def only_per_class(self) -> bool:
+        """Whether the name itself asks for each class's value."""
+        return "_per_class" in self.text.removesuffix(f"_{self.across}_{self.grouping}")
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.row.higher_is_better
+
     def pooled(self) -> "Name":
         return self._replace(across=None, grouping=None)
 

@@ -127,8 +127,13 @@ class Curves(Tabled):
         if fit(log.waiting_positions + rows.positions):
             return False
         log.fold()
-        mask = counted(rows)
-        return not fit(rows.positions if mask is None else int(mask.view(len(mask), -1).any(1).sum()))
+        positions = 0
+        for piece in rows.pieces(log.at_once):
+            mask = counted(piece)
+            positions += piece.positions if mask is None else int(mask.view(len(mask), -1).any(1).sum())
+            if not fit(positions):
+                return True
+        return False
 
     @classmethod
     def size(cls, request: Request) -> int:

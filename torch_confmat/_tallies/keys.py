@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting import labels, tables
-from torch_confmat._counting.arrays import to_tensor
+from torch_confmat._counting.arrays import is_list_of_tensors, to_tensor
 
 MAX_CHARACTERS = 1024
 SAMPLE = "sample"  # the grouping in which each row is a group
@@ -46,6 +46,7 @@ def check_keys(name: str, given: Any, rows: int) -> Keys:
     if type(given) is Tensor and given.dtype is torch.int64 and given.shape == (rows,):
         return given.numpy().copy() if given.is_cpu else given.clone()
     noun = "id" if name == "ids" else "key"
+    given = to_tensor(name, given) if is_list_of_tensors(given) else given
     keys: Keys
     if isinstance(given, Tensor) and not given.is_cpu:
         if given.is_floating_point():

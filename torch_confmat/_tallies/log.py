@@ -18,7 +18,7 @@ from torch_confmat._tallies.rows import Columns, Request, Rows, as_array, joined
 from torch_confmat._tallies.snapshot import merge_parts, with_scores_once
 
 # Scores that are worked on at once. This bounds the scratch memory, and on the CPU they stay in the cache.
-_AT_ONCE_ON_HOST, _AT_ONCE_ON_DEVICE = 1 << 18, 1 << 21
+_AT_ONCE_ON_HOST, _AT_ONCE_ON_DEVICE = 1 << 18, 1 << 20
 _FEW_POSITIONS = 1 << 11
 _MOST_LOGGED = 1 << 23  # values
 _MOST_BATCHES = 4096  # each holds a few small allocations

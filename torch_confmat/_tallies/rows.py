@@ -95,7 +95,7 @@ class Rows:
         if self.batch is None or self.batch.preds.numel() <= most_scores:
             yield self
             return
-        known, start = None if self.all_counted else slots(self), 0
+        known, start = None if self.all_counted else self.columns.get("slots"), 0
         for part in self.batch.split(self.batch.positions_for(most_scores), self.rules):
             piece = Rows(self.request, len(part.target), {}, part, self.backend, self.all_counted)
             if known is not None:

@@ -38,13 +38,14 @@ def _fill(record: Record, classes: np.ndarray, ax: Axes) -> None:
     ax.set_title(title if record.total else "Nothing has been counted", fontsize=11)
 
 
-def pixels(record: Record) -> np.ndarray:
+def pixels(record: Record, heading: str) -> np.ndarray:
     """The figure as RGB. Pyplot never hears of it, so there is nothing to close."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     classes = _classes(record)
     figure = Figure(figsize=_size(record, classes), dpi=100, layout="constrained")
     _fill(record, classes, figure.add_subplot())
+    figure.suptitle(heading, fontweight="bold", **as_typed([heading]))
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()

@@ -1,0 +1,72 @@
+"""The keys that the Lightning callback logs under, and which score a key or a checkpoint's monitor stands for."""
+
+import re
+import string
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.for_trainers import directions
+
+
+class Judge(NamedTuple):
+    """What picks the best epoch."""
+
+    key: str
+    higher_is_better: bool
+    series: str | None = None  # that which decides for all; with None, each has its own best
+
+
+def asked_scores(metric: BaseConfusionMetrics) -> dict[str, Any]:
+    scores = metric.scores
+    return scores if isinstance(scores, dict) else dict.fromkeys(directions(metric, per_class=True), scores)
+
+
+def judge_by(metric: BaseConfusionMetrics, score: Any) -> Judge:
+    """`score` is one of the metric's, by its key or as it was given."""
+    asked, known = asked_scores(metric), directions(metric)
+    fitting = [key for key in known if key == score] or [key for key in known if asked[key] == score]
+    if not fitting:
+        raise ValueError(
+            f"best={score!r} is not among the metric's scores that are one number: {', '.join(known)}. Add it to "
+            "scores=."
+        )
+    return Judge(fitting[0], known[fitting[0]])
+
+
+def default_judge(metric: BaseConfusionMetrics) -> Judge | None:
+    """F1, or else the first score."""
+    known = directions(metric)
+    return judge_by(metric, "f1" if "f1" in known else next(iter(known))) if known else None
+
+
+class Keys:
+    def __init__(self, pattern: str, name: str, stages: Sequence[str]) -> None:
+        if not re.fullmatch(r"[\w-]*", name, re.ASCII):
+            raise ValueError(f"name goes into log keys, so it may hold only letters, digits, _ and -, but is {name!r}.")
+        fields = {field for _, field, *_ in string.Formatter().parse(pattern) if field is not None}
+        if fields != {"stage", "score"} and not (fields == {"score"} and len(stages) == 1):
+            raise ValueError(
+                f"key must hold {{stage}} and {{score}}, as '{{stage}}/{{score}}' does, but is {pattern!r}."
+            )
+        self._pattern, self.prefix = pattern, f"{name}_" if name else ""
+
+    def __call__(self, stage: str, score: str, suffix: str = "") -> str:
+        return self._pattern.format(stage=stage, score=self.prefix + score) + suffix
+
+    def monitored(self, metric: BaseConfusionMetrics, checkpoints: Sequence[Any]) -> Judge | None:
+        """By the first of these callbacks that keeps checkpoints by one of the metric's scores on validation."""
+        known = {self("val", key): (key, higher) for key, higher in directions(metric).items()}
+        for checkpoint in checkpoints:
+            monitor, marker, index = (getattr(checkpoint, "monitor", None) or "").partition("/dataloader_idx_")
+            if monitor in known:
+                (key, higher), keeps_highest = known[monitor], checkpoint.mode == "max"
+                if higher != keeps_highest:
+                    warnings.warn(
+                        f"The checkpoint has mode={checkpoint.mode!r}, so it keeps the epoch with the worst {monitor}. "
+                        f"Pass mode={'max' if higher else 'min'!r}.",
+                        stacklevel=2,
+                    )
+                return Judge(key, keeps_highest, f"val{marker}{index}" if marker else None)
+        return None

@@ -1,0 +1,74 @@
+"""Where the model's weights come from: which run, which epoch, which step."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from torch_confmat._compat import page as released_page
+from torch_confmat._result.evaluations import Evaluation
+
+UNKNOWN = "unknown"  # the stretch of weights that no known run has had
+
+
+class Place(NamedTuple):
+    epoch: int | None  # None for weights from no known checkpoint
+    step: int
+    stretch: str
+
+
+class Origin:
+    """A run gets a new stretch whenever it starts or resumes, so that two branches from one checkpoint stay apart."""
+
+    def __init__(self) -> None:
+        self.lineage: dict[str, int] = {_new_stretch(): 0}
+        self.epoch: int | None = None
+        self.step = 0
+        self._seen: dict[tuple[Place, str | None], None] = {}  # places and fingerprints, in order
+
+    @property
+    def place(self) -> Place:
+        return Place(self.epoch, self.step, next(reversed(self.lineage), UNKNOWN))
+
+    def start_training(self, step: int) -> dict[str, int]:
+        """Gives the lineage that the training goes on from."""
+        if step != self.step:  # another model, or one that has been trained without this callback
+            self.lineage, self.epoch = {}, None
+        before = self.lineage if self.lineage or step == 0 else {released_page.STRETCH: step}
+        self.lineage, self.step = before | {_new_stretch(): step}, step
+        return before
+
+    def move_to(self, epoch: int, step: int) -> None:
+        self.epoch, self.step, self.lineage[self.place.stretch] = epoch, step, step
+
+    def note(self, weights: str | None) -> None:
+        """That the model has had these weights at this place. With averaged weights, a place has two sets."""
+        if self.lineage:
+            self._seen[self.place, weights] = None
+
+    def locate(self, weights: str | None, saved: Iterable[Evaluation], from_checkpoint: bool) -> Place:
+        """For an evaluation outside a fit. `saved` are those in the run's folder."""
+        here = self.place
+        if self.lineage and (from_checkpoint or weights is None or (here, weights) in self._seen):
+            return here
+        seen = [(Place(each.epoch, each.step, each.stretch), each.weights) for each in saved if each.training]
+        seen += self._seen
+        if from_checkpoint:  # it held only weights, an epoch and a step; older folders have no fingerprints
+            return next((place for place, known in seen if place.step == here.step and known in (weights, None)), here)
+        fitting = [place for place, known in seen if known == weights and place.epoch is not None]
+        if len({place.step for place in fitting}) == 1:
+            return fitting[0]
+        return here if here.epoch is None else Place(None, 0, UNKNOWN)
+
+    def state(self) -> dict[str, Any]:
+        """The lineage goes as a list, since Hugging Face sorts the keys of what it saves."""
+        return {"lineage": [*map(list, self.lineage.items())], "epoch": self.epoch}
+
+    def restore(self, state: Mapping[str, Any], epoch: int | None, step: int) -> None:
+        """`epoch` and `step` are the checkpoint's own. A checkpoint that was saved after its fit is an epoch ahead."""
+        self.lineage, self.epoch, self.step = dict(state.get("lineage", ())), state.get("epoch", epoch), step
+        if self.lineage:
+            self.lineage[self.place.stretch] = step
+
+
+def _new_stretch() -> str:
+    return uuid.uuid4().hex[:8]

@@ -1,0 +1,80 @@
+"""What the trainers' adapters need of a metric, beyond what is public."""
+
+import contextlib
+import copy
+from typing import Any
+
+import torch
+
+from torch_confmat._counting.labels import listed
+from torch_confmat._counting.layout import FAULT_NAMES, NAN_SCORE, NO_SCORE
+from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.settings import check_class_keys
+from torch_confmat._metrics.thresholded import BinaryConfusionMetrics, MultilabelConfusionMetrics
+from torch_confmat._statistics.thresholds import check_tunable
+from torch_confmat._tallies.curves import Curves
+
+
+def check_metric(metric: object) -> None:
+    if not isinstance(metric, BaseConfusionMetrics):
+        raise TypeError(f"metric must be a torch_confmat metric, such as ConfusionMetrics(3), not {metric!r}.")
+
+
+def directions(metric: BaseConfusionMetrics, per_class: bool = False) -> dict[str, bool]:
+    """Whether higher is better, by key. Without `per_class`, only for the scores that are logged as one number."""
+    names = metric._settings.names
+    return {key: name.higher_is_better for key, name in names.items() if per_class or not name.only_per_class}
+
+
+def keys_by_class(metric: BaseConfusionMetrics, per_class: Any) -> list[str]:
+    """Which scores to log for each class too: all, none, or those named."""
+    settings = metric._settings
+    able = [key for key, name in settings.names.items() if name.row.by_class(settings.layout.kind)]
+    keys = able * bool(per_class) if isinstance(per_class, int | None) else listed(per_class, "per_class")
+    if not set(keys) <= set(able):
+        raise ValueError(f"per_class must be True, or some of these scores: {', '.join(able)}. It is {per_class!r}.")
+    if keys:
+        check_class_keys(settings.num_classes)
+    return keys
+
+
+def empty_copy(metric: BaseConfusionMetrics) -> BaseConfusionMetrics:
+    twin = copy.deepcopy(metric)
+    twin.reset()
+    return twin
+
+
+def able_to_tune(metric: BaseConfusionMetrics, score: Any) -> BaseConfusionMetrics:
+    """An empty copy whose results can answer `best_threshold(score)`."""
+    if not isinstance(metric, BinaryConfusionMetrics | MultilabelConfusionMetrics):
+        raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
+    twin = empty_copy(metric)
+    if Curves not in twin._settings.needs:
+        twin.curves = True
+    check_tunable(twin._settings.empty.parse(score))
+    return twin
+
+
+def surviving_overflow(metric: BaseConfusionMetrics) -> BaseConfusionMetrics:
+    """An empty copy that only warns of scores that overflowed. Mixed precision skips such a step, and trains on."""
+    twin = empty_copy(metric)
+    twin._only_warned_of = frozenset(FAULT_NAMES[slot - 1] for slot in (NAN_SCORE, NO_SCORE))
+    return twin
+
+
+def raise_waiting_faults(metric: BaseConfusionMetrics) -> None:
+    """Those that a device has tallied on this rank. This waits for the device, but not for other ranks."""
+    if not metric._state.on_host:
+        metric._object_to_tallied(metric._settings.empty.holding(metric._state.snapshot()))
+
+
+def follow(metric: BaseConfusionMetrics, device: torch.device) -> None:
+    """A metric that cannot count on this device, as a weighted one on MPS, stays where it is."""
+    with contextlib.suppress(ValueError):
+        metric.to(device)
+
+
+def update_from_anywhere(metric: BaseConfusionMetrics, preds: Any, target: Any, **more: Any) -> None:
+    if metric.device.type == "cpu":
+        preds, target = (each.cpu() if isinstance(each, torch.Tensor) else each for each in (preds, target))
+    metric.update(preds, target, **more)
