@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torchmetrics.classification as tm
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import cross_entropy, one_hot
 
 from benchmarks.measure import HONEST_MALLOC, duration, extra_bytes, in_fresh_process, race, seconds, table
 from torch_confmat import (
@@ -30,6 +30,7 @@ class Work(NamedTuple):
     ours: Callable[[str], Call]
     peers: dict[str, Call]
     rough: Mapping[str, int] = {}
+    tolerance: float = 1e-4
 
 
 def installed(package: str) -> bool:
@@ -53,10 +54,14 @@ def ranked_rows(rows: int, classes: int, device: str) -> tuple[Tensor, Tensor]:
     return scores.to(device), target.to(device)
 
 
-def binary_auroc(device: str) -> Work:
+def masks(device: str) -> list[tuple[Tensor, Tensor]]:
     torch.manual_seed(0)
     target = (torch.rand(8, 1, 512, 512, device=device) < 0.1).long()
-    batches = [((torch.randn(target.shape, device=device) + 2 * target - 1).sigmoid(), target) for _ in range(20)]
+    return [((torch.randn(target.shape, device=device) + 2 * target - 1).sigmoid(), target) for _ in range(20)]
+
+
+def binary_auroc(device: str) -> Work:
+    batches = masks(device)
     flat = [(scores.ravel(), target.ravel()) for scores, target in batches]
     peers = {"torchmetrics, exact": epoch(tm.BinaryAUROC(validate_args=False).to(device), batches)}
     binned = {
@@ -76,6 +81,22 @@ def binary_auroc(device: str) -> Work:
 
     title = "AUROC of 20 masks of 8 x 1 x 512 x 512, with `compute`"
     return Work(title, ours, peers | binned, dict.fromkeys(binned, len(batches)) | rough)
+
+
+def score_at_floor(device: str) -> Work:
+    batches = masks(device)
+
+    def peer(batches: Sequence[Sequence[Tensor]], thresholds: int | None) -> Call:
+        run = epoch(tm.BinarySensitivityAtSpecificity(0.95, thresholds, validate_args=False).to(device), batches)
+        return lambda: run()[0]
+
+    def ours(backend: str) -> Call:
+        metric = BinaryConfusionMetrics(from_logits=False, scores="sensitivity_at_specificity_0.95", backend=backend)
+        return epoch(metric.to(device), batches)
+
+    peers = {"torchmetrics, exact": peer(batches, None), "torchmetrics, 200 bins": peer(batches[:1], 200)}
+    title = "sensitivity at a specificity of 0.95, the same masks"
+    return Work(title, ours, peers, {"torchmetrics, 200 bins": len(batches)}, tolerance=1e-3)
 
 
 def macro_auroc(device: str) -> Work:
@@ -196,6 +217,7 @@ def exact_match(device: str) -> Work:
 WORKS: dict[str, Callable[[str], Work]] = {
     "top-5": top_5,
     "binary-auroc": binary_auroc,
+    "floor": score_at_floor,
     "macro-auroc": macro_auroc,
     "ece": calibration,
     "exact-match": exact_match,
@@ -220,7 +242,7 @@ def against_peers(
         calls = {backend: work.ours(backend) for backend in backends} | work.peers
         values: dict[str, Any] = {}
         times = {name: clock(lambda name=name: values.update({name: calls[name]()})) for name in calls}
-        agree({name: value for name, value in values.items() if name not in work.rough}, 1e-4)
+        agree({name: value for name, value in values.items() if name not in work.rough}, work.tolerance)
         # A peer that takes seconds is timed once. Ours may have had to compile.
         times |= race({name: call for name, call in calls.items() if name in backends or times[name] < 2}, 5, clock)
         times |= {name: times[name] * batches for name, batches in work.rough.items()}
@@ -231,6 +253,18 @@ def against_peers(
         return [work.title, f"{duration(times[best])} ({best})" if best else "none installed", *ratios]
 
     table("Beside the counts", ["Work", "Fastest peer", *backends], (row(WORKS[name](device)) for name in only))
+
+
+def loss_against_cross_entropy(classes: int, backend: str) -> list[str]:
+    batches = [ranked_rows(256, classes, "cpu")] * 200
+    counts, both = (
+        epoch(ConfusionMetrics(classes, from_logits=True, scores=score, backend=backend), batches)
+        for score in ("accuracy", "log_loss")
+    )
+    agree({"torch": cross_entropy(*batches[0]), "ours": both()}, 1e-5)
+    times = race({"counts": counts, "both": both, "torch": lambda: [cross_entropy(*batch) for batch in batches]})
+    each = (duration(times[name] / len(batches)) for name in ("counts", "both", "torch"))
+    return [f"256 x {classes:,}", backend, *each, f"{(times['both'] - times['counts']) / times['torch']:.2f}"]
 
 
 def peak_of_macro_auroc(name: str) -> int:
@@ -303,9 +337,13 @@ def costs() -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*WORKS, "costs"], default=[*WORKS, "costs"])
+    parser.add_argument("--only", nargs="+", choices=[*WORKS, "loss", "costs"], default=[*WORKS, "loss", "costs"])
     only = parser.parse_args().only
     torch.set_num_threads(1)
     against_peers("cpu", ("numba", "bincount"), only=[name for name in only if name in WORKS])
+    if "loss" in only:
+        head = ["Batch", "Back end", "The counts", "With `log_loss`", "`cross_entropy`", "Added, in `cross_entropy`s"]
+        rows = (loss_against_cross_entropy(size, backend) for size in (10, 1000) for backend in ("numba", "bincount"))
+        table("The loss, for each batch of an epoch of 200, with `compute`", head, rows)
     if "costs" in only:
         table("Other costs", ["What", "Cost"], costs())

@@ -8,6 +8,7 @@ from torch_confmat._metrics.multiclass import ConfusionMetrics
 from torch_confmat._metrics.thresholded import BinaryConfusionMetrics, MultilabelConfusionMetrics
 from torch_confmat._result.groups import Groups
 from torch_confmat._result.matrix import Comparison, ConfusionMatrix, Mistake
+from torch_confmat._statistics.own_scores import Score
 from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import Confusion
 
@@ -22,6 +23,7 @@ __all__ = [
     "Mistake",
     "MultilabelConfusionMetrics",
     "PairedTest",
+    "Score",
     "evaluate",
     "real_rows",
 ]

@@ -23,7 +23,7 @@ from torch_confmat._adapters.tuning import NOT_TUNED, UNREADABLE, Tuner
 from torch_confmat._extras import missing
 from torch_confmat._metrics import for_trainers
 from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors
-from torch_confmat._result.arguments import NO_DATA
+from torch_confmat._result.arguments import NO_DATA, ScoreRef
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.matrix import ConfusionMatrix
 
@@ -85,8 +85,8 @@ class ConfusionMatrixCallback(_Callback):
         *,
         key: str = "{stage}_{score}",
         stages: str | Sequence[str] | None = None,
-        best: Any = None,
-        tune_threshold: Any = None,
+        best: ScoreRef | None = None,
+        tune_threshold: ScoreRef | None = None,
         per_class: bool | str | Sequence[str] = False,
         name: str = "",
         prog_bar: bool = True,

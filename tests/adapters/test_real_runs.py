@@ -15,7 +15,7 @@ from tests.adapters.test_callback_options import by_epoch
 from tests.adapters.test_history import places, points, saved
 from tests.processes import on_ranks
 from tests.support import noisy_scores
-from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, evaluate
+from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score, evaluate
 from torch_confmat._adapters.fingerprint import fingerprint
 from torch_confmat._counting import devices
 from torch_confmat._result import history
@@ -316,3 +316,16 @@ def test_deepspeeds_loader_and_sharded_checkpoints(scores, tmp_path):
     dcp.load(state := get_model_state_dict(sharded), checkpoint_id=tmp_path)
     set_model_state_dict(sharded, state)
     assert [each["metric"].result().counts.tolist() for each in (by_keywords, sharded)] == [truth(25)] * 2
+
+
+def test_new_scores_and_your_own_pick_the_best_and_the_threshold(tmp_path):
+    cost = Score(lambda counts: counts[0, 1] + 8 * counts[1, 0], higher_is_better=False)
+    scores = {"cost": cost, "loss": "log_loss", "sens": "sensitivity_at_specificity_0.95"}
+    metric = BinaryConfusionMetrics(from_logits=True, scores=scores, positive=0)
+    for resume in (None, 2):
+        counter = ConfusionMatrixCallback(metric, best="loss", tune_threshold=cost, report_dir=tmp_path / "run")
+        saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", "val_sens", mode="max", save_top_k=-1)
+        run = trainer(counter, saver, max_epochs=2)
+        run.fit(Drifting(-5.0), four(), four((1, 1, 0, 0)), ckpt_path=resume and tmp_path / "step=2.ckpt")
+    assert [(point["scores"]["cost"], point["best"]) for point in points(tmp_path)] == [(16, False), (16, True)]
+    assert run.test(run.lightning_module, four((1, 1, 0, 0)))[0]["test_cost"] == 0

@@ -5,8 +5,9 @@ import torch
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, EntityConfusionMetrics, MultilabelConfusionMetrics
 
 THRESHOLDS = {"num_labels": 3, "from_logits": False, "threshold": [0.2, 0.5, 0.7]}
+LOSSES = ["log_loss", "brier"]
 EVERYTHING = {"num_classes": 5, "from_logits": True, "group_by": "site", "keep_samples": True}
-EVERYTHING["scores"] = ["f1_mean_site", "top2_accuracy", "auroc", "ece"]
+EVERYTHING["scores"] = ["f1_mean_site", "top2_accuracy", "auroc", "ece", "log_loss"]
 # The metric and its settings, then the shapes of preds (None for labels) and target.
 EVERY_METRIC = {
     "rows": (ConfusionMetrics, {"num_classes": 1000}, (32, 1000), (32,)),
@@ -28,6 +29,8 @@ EVERY_METRIC = {
     "groups": (ConfusionMetrics, {"num_classes": 5, "group_by": "site"}, (4, 5, 8, 8), (4, 8, 8)),
     "samples": (MultilabelConfusionMetrics, THRESHOLDS | {"keep_samples": True}, (32, 3), (32, 3)),
     "ece": (ConfusionMetrics, {"num_classes": 5, "from_logits": False, "scores": ["ece"]}, (2, 5, 8, 8), (2, 8, 8)),
+    "losses": (ConfusionMetrics, {"num_classes": 5, "from_logits": True, "scores": LOSSES}, (2, 5, 8, 8), (2, 8, 8)),
+    "multilabel losses": (MultilabelConfusionMetrics, THRESHOLDS | {"scores": LOSSES}, (32, 3), (32, 3)),
     "everything by groups": (ConfusionMetrics, EVERYTHING, (32, 5), (32,)),
     "entities": (EntityConfusionMetrics, {"tag_names": ["O", "B-A", "I-A", "B-B", "I-B"]}, (4, 9, 5), (4, 9)),
 }

@@ -23,7 +23,7 @@ def test_every_kind_of_result_comes_back_whole(name, tmp_path):
     assert (str(loaded), loaded.counts.dtype) == (str(result), result.counts.dtype)
     assert loaded.save(tmp_path / "again.json").read_text() == (tmp_path / "new" / "result.json").read_text()
     assert loaded.threshold == metric.threshold or metric.from_logits is None
-    new = name.split()[-1] in ("top-k", "curves", "groups", "samples", "entities", "ece", "match")
+    new = name.split()[-1] in ("top-k", "curves", "groups", "samples", "entities", "ece", "match", "losses")
     assert json.loads((tmp_path / "again.json").read_text())["version"] == (3 if new else 1)
 
 

@@ -18,7 +18,7 @@ class Judge(NamedTuple):
     series: str | None = None  # that which decides for all; with None, each has its own best
 
 
-def asked_scores(metric: BaseConfusionMetrics) -> dict[str, Any]:
+def asked_scores(metric: BaseConfusionMetrics) -> dict[Any, Any]:
     scores = metric.scores
     return scores if isinstance(scores, dict) else dict.fromkeys(directions(metric, per_class=True), scores)
 

@@ -1,13 +1,13 @@
 """`EntityConfusionMetrics`: named entities, read from tags."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from torch_confmat._counting import sentences
 from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
-from torch_confmat._result.arguments import Average
+from torch_confmat._result.arguments import Average, Scores
 
 
 class EntityConfusionMetrics(BaseConfusionMetrics):
@@ -36,7 +36,7 @@ class EntityConfusionMetrics(BaseConfusionMetrics):
         *,
         scheme: Literal["IOB1", "IOB2", "IOE2", "IOBES", "BILOU"] = "IOB2",
         strict: bool = False,
-        scores: str | Sequence[str] | Mapping[str, str] = ("precision", "recall", "f1"),
+        scores: Scores = ("precision", "recall", "f1"),
         average: Average | None = "micro",
         ignore_index: int | None = -100,
         class_dim: int = -1,

@@ -1,12 +1,12 @@
 """`ConfusionMetrics`: one class out of several."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
-from torch_confmat._result.arguments import Average
+from torch_confmat._result.arguments import Average, Scores
 from torch_confmat._statistics.scores import HEADLINE
 
 
@@ -24,7 +24,7 @@ class ConfusionMetrics(BaseConfusionMetrics):
         num_classes: May be left out if `class_names` is given.
         class_names: Distinct names in class order, or a mapping between names and indices.
         scores: What `compute` returns: one tensor for a name, and a dict for a list of names or for a mapping
-            from each key to a name.
+            from each key to a name. A `Score` goes wherever a name goes.
         average: "macro", "micro", "weighted", or None for a key per class such as `f1/cat`.
         ignore_index: Positions with this target are left out.
         class_dim: The class axis of scores. Left unset it is axis 1, unless the last axis would fit too.
@@ -35,7 +35,7 @@ class ConfusionMetrics(BaseConfusionMetrics):
         weighted: Whether `update` takes a `weight`. Counts are then float64.
         exclude_from_average: Classes, such as a background, that count and are scored but not averaged.
         keep_mistakes: How many of the most confident mistakes to keep, with the `ids` given to `update`.
-        from_logits: Whether scores are logits or probabilities. Only curves and the ranking scores need it.
+        from_logits: Whether scores are logits or probabilities. Curves, calibration and losses need it.
         soft_targets: "argmax" counts one-hot and mixup targets by their largest class.
         curves: Keep what curves, thresholds, `auroc`, `average_precision` and `ece` need.
         group_by: One or several groupings, such as "patient", whose keys `update` takes as `groups`. The grouping
@@ -49,7 +49,7 @@ class ConfusionMetrics(BaseConfusionMetrics):
         num_classes: int | None = None,
         *,
         class_names: ClassNames | None = None,
-        scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
+        scores: Scores = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
         class_dim: int | None = None,

@@ -24,7 +24,7 @@ class SettingAttributes(Metric):
     def higher_is_better(self) -> bool | None:  # type: ignore[override]
         """For a metric with a single score; None with several."""
         names = self._settings.names
-        return next(iter(names.values())).row.higher_is_better if len(names) == 1 else None
+        return next(iter(names.values())).higher_is_better if len(names) == 1 else None
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FIELDS or "_settings" not in self.__dict__:

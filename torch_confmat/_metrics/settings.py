@@ -19,6 +19,7 @@ from torch_confmat._result import arguments
 from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.own_scores import OwnRow, Score, row_of
 from torch_confmat._statistics.record import Asked, Record
 from torch_confmat._statistics.scorer import Policy
 from torch_confmat._statistics.scores import HEADLINE
@@ -45,7 +46,7 @@ class Settings:
     task: Literal["multiclass", "binary", "multilabel", "entities"]
     num_classes: Any = None
     class_names: Any = None
-    scores: Any = HEADLINE  # one name, or a dict from key to name
+    scores: Any = HEADLINE  # one name or `Score`, or a dict from key to either
     average: Any = "macro"
     ignore_index: int | None = None
     class_dim: int | None = None
@@ -120,7 +121,7 @@ class Settings:
         if isinstance(self.scores, Mapping):
             self._set(scores={str(key): name for key, name in self.scores.items()})
         elif (names := several(self.scores, "scores")) is not None:
-            self._set(scores={str(name): name for name in names})
+            self._set(scores=grammar.by_key(names))
         grammar.check_average(self.average)
         if not self.names:
             grammar.parse("", self.average, self.layout, self.policy)
@@ -132,7 +133,7 @@ class Settings:
             raise ValueError("keep_mistakes needs one prediction per row. For multilabel, use keep_samples=True.")
         if any(kind.needs_from_logits for kind in self.needs) and self.from_logits is None:
             raise ValueError(
-                "Curves, AUROC and calibration need to know whether the scores are logits or probabilities. Construct "
+                "Curves, calibration and losses need to know whether the scores are logits or probabilities. Construct "
                 "the metric with from_logits=True or from_logits=False."
             )
         if Curves in self.needs and self.num_classes > MAX_COLUMNS:
@@ -208,15 +209,18 @@ class Settings:
     @cached_property
     def names(self) -> dict[str, Name]:
         """The scores, by the key that each is given under."""
-        scores = self.scores if isinstance(self.scores, dict) else {str(self.scores): self.scores}
-        return {key: grammar.parse(name, self.average, self.layout, self.policy) for key, name in scores.items()}
+        scores = self.scores if isinstance(self.scores, dict) else grammar.by_key([self.scores])
+        own = {key: row_of(each, key) for key, each in scores.items() if isinstance(each, Score)}
+        texts = {key: key if key in own else each for key, each in scores.items()}
+        return {key: grammar.parse(text, self.average, self.layout, self.policy, own) for key, text in texts.items()}
 
     @cached_property
     def one_tensor(self) -> bool:
         """Whether `compute` gives a tensor. Only the name's own _per_class makes one of the classes' values."""
-        if not isinstance(self.scores, str):
+        if isinstance(self.scores, dict):
             return False
-        return not self.names[self.scores].per_class(self.layout.kind) or self.names[self.scores].only_per_class
+        [name] = self.names.values()
+        return not name.per_class(self.layout.kind) or name.only_per_class
 
     @cached_property
     def needs(self) -> tuple[Kind, ...]:
@@ -270,7 +274,10 @@ class Settings:
     def empty(self) -> Record:
         """The record of a metric that has counted nothing."""
         counts = Counts(self.layout, np.empty(0, np.int64), np.empty(0, self.rules.dtype))
-        asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average)
+        own = tuple(
+            (key, name.row) for key, name in self.names.items() if isinstance(name.row, OwnRow) and key == name.text
+        )
+        asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average, own)
         threshold = None if self.from_logits is None else self.threshold  # labels were not counted at any
         names = self.rules.classes.all_names[::-1] if self.positive == 0 else self.class_names
         return Record(counts, names, self.policy, threshold=threshold, asked=asked)

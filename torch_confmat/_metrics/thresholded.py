@@ -1,12 +1,12 @@
 """`BinaryConfusionMetrics` and `MultilabelConfusionMetrics`: yes or no, by a threshold."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
-from torch_confmat._result.arguments import Average
+from torch_confmat._result.arguments import Average, Scores
 from torch_confmat._statistics.scores import HEADLINE
 
 
@@ -37,7 +37,7 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         threshold: float = 0.5,
         class_names: ClassNames | None = None,
         positive: ClassRef | None = None,
-        scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
+        scores: Scores = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
         zero_division: float = 0.0,
@@ -105,7 +105,7 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics):
         from_logits: bool | None = None,
         threshold: float | Sequence[float] | Any = 0.5,
         class_names: ClassNames | None = None,
-        scores: str | Sequence[str] | Mapping[str, str] = HEADLINE,
+        scores: Scores = HEADLINE,
         average: Average | None = "macro",
         ignore_index: int | None = None,
         class_dim: int | None = None,

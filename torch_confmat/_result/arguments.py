@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,12 +13,15 @@ from torch_confmat._counting.arrays import to_tensor
 from torch_confmat._counting.classes import ClassRef
 from torch_confmat._counting.labels import integer
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.own_scores import Score
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.keys import SAMPLE
 
 NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
 _CLINICAL = ("sensitivity", "specificity", "ppv", "npv", "fpr", "fnr", "positive_likelihood", "negative_likelihood")
 Average = Literal["macro", "micro", "weighted"]
+ScoreRef = str | Score
+Scores = ScoreRef | Sequence[ScoreRef] | Mapping[str, ScoreRef]
 Default = Literal["auto", "macro", "micro", "weighted"]
 
 
@@ -37,7 +40,7 @@ def which(record: Record, of: ClassRef | None) -> int | None:
 
 
 def about(
-    record: Record, name: str, average: str | None, beta: float | None = None, of: ClassRef | None = None
+    record: Record, name: ScoreRef, average: str | None, beta: float | None = None, of: ClassRef | None = None
 ) -> tuple[Record, Name, Any]:
     """The record to score, the score, and the index that picks the answer from its value."""
     parsed = record.parse(name, average if of is None else None)
@@ -51,7 +54,7 @@ def about(
     return record, parsed, () if of is None else which(record, of)
 
 
-def one_number(record: Record, name: str, average: str | None) -> Name:
+def one_number(record: Record, name: ScoreRef, average: str | None) -> Name:
     parsed = record.parse(name, average)
     if parsed.per_class(record.layout.kind):
         raise ValueError(f"This needs one number, but {name!r} has one for each class. Name an average.")
@@ -69,7 +72,8 @@ def warn_if_no_positive(record: Record, name: Name) -> None:
     """Averaged over two classes, sensitivity and specificity are one and the same number."""
     if record.layout.kind != "multiclass" or record.layout.size != 2 or record.policy.excluded:
         return
-    if name.average and name.text.startswith(_CLINICAL) and f"_{name.average}" not in name.text:
+    clinical = name.text.startswith(_CLINICAL) and name.row.by_class("multiclass")
+    if clinical and name.average and f"_{name.average}" not in name.text:
         warnings.warn(
             f"{name.text} is averaged over both classes here. For one class's, pass positive= to evaluate or to "
             f"BinaryConfusionMetrics, or of= to score. For the average, add _{name.average} to the name.",
@@ -94,7 +98,7 @@ def one_or_each(threshold: tuple[float, ...] | None) -> float | tuple[float, ...
     return threshold[0] if threshold and len(threshold) == 1 else threshold or None
 
 
-def floors(record: Record, at_least: Mapping[str, float] | None) -> dict[Name, float]:
+def floors(record: Record, at_least: Mapping[Any, float] | None) -> dict[Name, float]:
     given = {} if at_least is None else at_least
     if not isinstance(given, Mapping) or not all(isinstance(floor, numbers.Real) for floor in given.values()):
         raise TypeError(f"at_least maps scores to their floors, such as {{'recall': 0.9}}, but is {at_least!r}.")

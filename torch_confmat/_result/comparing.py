@@ -24,7 +24,7 @@ def compare(after: Record, before: Record, k: int, average: str | None) -> Chang
         if cluster is None:
             return found
         name = name if name.grouping == cluster else telling_score(after, cluster)
-    name = name.pooled() if name.across == "worst" else name
+    name = name.pooled() if name.across in ("worst", "gap") else name
     notes = [note for note in found.notes if note != NO_TEST]
     with contextlib.suppress(ValueError):
         test = paired.paired_test(*algebra.aligned(after, before), name, None if name.grouping else cluster, 0.95, 0)

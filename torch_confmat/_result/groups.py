@@ -9,7 +9,7 @@ import numpy as np
 from torch_confmat._compat import pickles
 from torch_confmat._counting.labels import plain
 from torch_confmat._result import arguments
-from torch_confmat._result.arguments import Default, public
+from torch_confmat._result.arguments import Default, ScoreRef, public
 from torch_confmat._statistics.by_group import ByGroup, telling_score, value
 from torch_confmat._statistics.intervals import intervals
 from torch_confmat._statistics.names import Name
@@ -67,25 +67,25 @@ class Groups(Mapping[Key, Any]):
         return len(self._by_group.keys)
 
     def _name(
-        self, text: str | None, average: str | None, one_number: bool = False, ignore_empty: bool = False
+        self, text: ScoreRef | None, average: str | None, one_number: bool = False, ignore_empty: bool = False
     ) -> Name:
-        """As the name of the mean over these groups."""
+        """As the name of a score over these groups, which is their mean unless it says otherwise."""
         record, grouping = self._by_group.record, self._by_group.name
         if text is None:
             name = telling_score(record, grouping)
         else:
             name = arguments.one_number(record, text, average) if one_number else record.parse(text, average)
-        if name.grouping not in (None, grouping) or name.across not in (None, "mean"):
+        if name.grouping not in (None, grouping) or (one_number and name.across not in (None, "mean")):
             raise ValueError(f"Give the score of one group, such as {name.base!r}, not {text!r}.")
-        return name._replace(across="mean", grouping=grouping, ignore_empty=ignore_empty)
+        return name._replace(across=name.across or "mean", grouping=grouping, ignore_empty=ignore_empty)
 
-    def score(self, name: str, average: Default | None = "auto", *, ignore_empty: bool = False) -> Any:
-        """The mean over the groups of each one's score."""
+    def score(self, name: ScoreRef, average: Default | None = "auto", *, ignore_empty: bool = False) -> Any:
+        """The mean over the groups of each one's score, or what a name such as "dice_median_site" asks for."""
         return public(value(self._by_group.record, self._name(name, average, False, ignore_empty)))
 
     def interval(
         self,
-        name: str,
+        name: ScoreRef,
         average: Default | None = "auto",
         level: float = 0.95,
         *,
@@ -98,7 +98,7 @@ class Groups(Mapping[Key, Any]):
         return public(bounds[0]), public(bounds[1])
 
     def worst(
-        self, k: int = 5, score: str | None = None, average: Default = "auto", *, ignore_empty: bool = False
+        self, k: int = 5, score: ScoreRef | None = None, average: Default = "auto", *, ignore_empty: bool = False
     ) -> list[GroupScore]:
         """The `k` worst groups, worst first. The default score is the one that the groups print."""
         by_group, name = self._by_group, self._name(score, average, True, ignore_empty)
@@ -110,7 +110,7 @@ class Groups(Mapping[Key, Any]):
         """A line for each group, worst first, with its size and scores. Needs the `pandas` extra."""
         return groups.frame(self._by_group, ignore_empty, escape_formulas)
 
-    def plot(self, ax: "Axes | None" = None, *, score: str | None = None) -> "tuple[Figure, Axes]":
+    def plot(self, ax: "Axes | None" = None, *, score: ScoreRef | None = None) -> "tuple[Figure, Axes]":
         """The spread of the groups' scores. Needs the `plot` extra."""
         from torch_confmat._views import group_figure
 

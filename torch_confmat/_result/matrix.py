@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_confmat._counting import tables
 from torch_confmat._counting.classes import Classes, ClassNames, ClassRef
 from torch_confmat._result import algebra, arguments, comparing, outside_counts, saved
-from torch_confmat._result.arguments import Default, public
+from torch_confmat._result.arguments import Default, ScoreRef, public
 from torch_confmat._result.files import write_atomically
 from torch_confmat._result.groups import Groups
 from torch_confmat._statistics import curves, paired, thresholds
@@ -95,7 +95,7 @@ class ConfusionMatrix:
     @property
     def counts(self) -> Tensor:
         """A copy of the counts: int64, or float64 with weights. Sparse above 4,096 classes."""
-        return self._tensor(self._record.counts.values)
+        return self._record.counts.tensor(self._record.counts.values)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -122,11 +122,11 @@ class ConfusionMatrix:
         return arguments.one_or_each(self._record.threshold)
 
     @overload
-    def score(self, name: str, average: Default = "auto", *, beta: float | None = None, of: ClassRef) -> float: ...
+    def score(self, name: ScoreRef, average: Default = "auto", *, beta: float | None = None, of: ClassRef) -> float: ...
     @overload
-    def score(self, name: str, average: Default | None = "auto", *, beta: float | None = None) -> Any: ...
+    def score(self, name: ScoreRef, average: Default | None = "auto", *, beta: float | None = None) -> Any: ...
     def score(
-        self, name: str, average: Default | None = "auto", *, beta: float | None = None, of: ClassRef | None = None
+        self, name: ScoreRef, average: Default | None = "auto", *, beta: float | None = None, of: ClassRef | None = None
     ) -> Any:
         """A float, or with `average=None` a tensor in class order. "auto" is macro, or for entities micro.
 
@@ -141,7 +141,7 @@ class ConfusionMatrix:
 
     def interval(
         self,
-        name: str,
+        name: ScoreRef,
         average: Default | None = "auto",
         level: float = 0.95,
         *,
@@ -163,7 +163,7 @@ class ConfusionMatrix:
             warnings.warn(WIDE_ROWS_NOTE, stacklevel=2)
         return public(bounds[0][place]), public(bounds[1][place])
 
-    def error_bound(self, name: str, average: Default | None = "auto") -> Any:
+    def error_bound(self, name: ScoreRef, average: Default | None = "auto") -> Any:
         """How far a ranking score can be from the exact one, in the form that `score` gives. 0.0 when it is exact."""
         record, parsed, _ = arguments.about(self._record, name, average)
         if isinstance(parsed.row, Ranking) and not parsed.grouping:
@@ -180,7 +180,7 @@ class ConfusionMatrix:
         """
         return curves.curve(self._record.scorer, kind, arguments.which(self._record, of), torch.from_numpy)
 
-    def best_threshold(self, score: str = "f1", *, at_least: Mapping[str, float] | None = None) -> Any:
+    def best_threshold(self, score: ScoreRef = "f1", *, at_least: Mapping[Any, float] | None = None) -> Any:
         """The probability at which `score` is best while each score in `at_least` reaches its floor.
 
         It lies between two scores that were seen. For multilabel it is a tensor with one for each label.
@@ -211,7 +211,7 @@ class ConfusionMatrix:
     def paired_test(
         self,
         before: "ConfusionMatrix",
-        score: str = "accuracy",
+        score: ScoreRef = "accuracy",
         average: Default = "auto",
         *,
         cluster: str | None = None,
@@ -244,7 +244,7 @@ class ConfusionMatrix:
             totals = sums.support.reshape(-1, side).sum(1)[counts.label]
         else:
             raise ValueError(f"Unknown over={over!r}. Choose from: 'true' (rows), 'pred' (columns), 'all'.")
-        return self._tensor(counts.values / totals)
+        return counts.tensor(counts.values / totals)
 
     def top_confusions(self, k: int = 10) -> list[Confusion]:
         """The largest cells off the diagonal, with the share of the actual class that each one takes.
@@ -366,18 +366,6 @@ class ConfusionMatrix:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self) if printer.indentation else str(self))
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        counts = self._record.counts
-        shape = counts.layout.shape
-        if counts.layout.sparse:
-            indices = torch.from_numpy(np.stack([counts.actual, counts.predicted]))
-            return torch.sparse_coo_tensor(
-                indices, torch.from_numpy(values.copy()), shape, device="cpu", is_coalesced=True, check_invariants=False
-            )
-        dense = np.zeros(counts.layout.cells, values.dtype)
-        dense[counts.index] = values
-        return torch.from_numpy(dense.reshape(shape))
 
 
 def record_of(result: Any, method: str = "This") -> Record:

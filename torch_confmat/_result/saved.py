@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch_confmat._counting.layout import FAULT_NAMES, Layout
 from torch_confmat._result.files import local_path, write_atomically
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._statistics.counts import Counts
+from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Asked, Record
 from torch_confmat._statistics.scorer import EMPTY_RULES, Policy
 from torch_confmat._tallies import stored
@@ -27,6 +29,7 @@ _OPTIONAL: dict[str, Any] = {
     "threshold": None,
     "scores": dict(Asked().scores),
     "average": Asked().average,
+    "own_scores": {},
     "remarks": [],
     "empty": "keep",
     "entities": False,
@@ -40,6 +43,22 @@ def as_json(number: Any) -> float | str | None:
     return float(number) if math.isfinite(number) else "Infinity" if number > 0 else "-Infinity"
 
 
+def _stored(record: Record, row: OwnRow) -> dict[str, Any]:
+    """The counts are saved even if the user's function fails."""
+    try:
+        value = float(row.value(record.scorer, None))
+    except (ValueError, TypeError) as error:
+        if row.function is not None:
+            warnings.warn(f"{error}. It is saved as NaN.", stacklevel=2)
+        value = math.nan
+    return {"value": as_json(value), "higher_is_better": row.higher_is_better}
+
+
+def _own_row(key: str, stored: dict[str, Any], counts: Counts) -> OwnRow:
+    value = math.nan if stored.get("value") is None else float(stored["value"])
+    return OwnRow(key, None, value, counts, higher_is_better=bool(stored.get("higher_is_better")))
+
+
 def document(record: Record) -> dict[str, Any]:
     policy, (fields, arrays) = (
         record.policy,
@@ -49,6 +68,7 @@ def document(record: Record) -> dict[str, Any]:
         "threshold": record.threshold,
         "scores": dict(record.asked.scores),
         "average": record.asked.average,
+        "own_scores": {key: _stored(record, row) for key, row in record.asked.own},
         "remarks": list(record.remarks),
         "empty": policy.empty,
         "entities": policy.entities,
@@ -170,9 +190,10 @@ def _decode(document: dict[str, Any]) -> Record:
         threshold is None or (len(threshold) in (1, layout.matrices) and all(0 <= t <= 1 for t in threshold)),
         "threshold",
     )
-    asked, remarks = Asked(tuple(get("scores", dict).items()), get("average", str, null)), tuple(items("remarks", str))
-    record = Record(
-        Counts(layout, index, values), names, policy, invalid, get("grouped", bool), parts, threshold, asked, remarks
-    )
+    counts, remarks = Counts(layout, index, values), tuple(items("remarks", str))
+    _expect(all(type(each) is dict for each in get("own_scores", dict).values()), "own_scores")
+    own = tuple((key, _own_row(key, each, counts)) for key, each in document["own_scores"].items())
+    asked = Asked(tuple(get("scores", dict).items()), get("average", str, null), own)
+    record = Record(counts, names, policy, invalid, get("grouped", bool), parts, threshold, asked, remarks)
     record.asked_names()  # refuses any that is no score
     return record

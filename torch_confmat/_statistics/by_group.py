@@ -11,6 +11,7 @@ import numpy as np
 
 from torch_confmat._statistics.counts import Counts, UnitCounts, UnitSums
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import divide
 from torch_confmat._statistics.units import Units
@@ -93,15 +94,35 @@ class ByGroup(Units):
 
 def across(name: Name, values: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Over the groups' `values`, each taken as often as a column of `times` says. Groups with no score are left out."""
-    return divide(times.T @ np.nan_to_num(values), times.T @ (~np.isnan(values)).astype(np.float64))
+    if values.ndim > 1:
+        return np.stack([across(name, column, times) for column in values.T], -1)
+    if name.across == "mean" and not np.isinf(values).any():  # the usual case, which needs no order
+        return divide(np.nan_to_num(values) @ times, (~np.isnan(values)).astype(np.float64) @ times)
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values, times = values[order], times[order].astype(np.float64)
+    count = times.sum(0)
+    if not len(values):
+        return np.full(len(count), math.nan)
+
+    def at_place(place: np.ndarray) -> np.ndarray:
+        return np.where(count > 0, values[(times.cumsum(0) > place).argmax(0)], math.nan)
+
+    with np.errstate(invalid="ignore"):  # an infinite loss has no spread
+        if name.across == "median":
+            return (at_place((count - 1) // 2) + at_place(count // 2)) / 2
+        if name.across in ("worst", "gap"):
+            lowest, highest = at_place(0 * count), at_place(count - 1)
+            return highest - lowest if name.across == "gap" else lowest if name.row.higher_is_better else highest
+        mean = divide(np.where(times > 0, times * values[:, None], 0).sum(0), count)
+        if name.across == "std":
+            return np.sqrt(divide((times * (values[:, None] - mean) ** 2).sum(0), count - 1))
+        return mean
 
 
 def value(record: Record, name: Name) -> np.ndarray:
     if name.grouping is None:
         return name.row.value(record.scorer, name.average)
     values = ByGroup.of(record, name.grouping).each(name)
-    if name.across == "worst":
-        return (np.fmin if name.row.higher_is_better else np.fmax).reduce(values, 0, initial=math.nan)
     return across(name, values, np.ones((len(values), 1)))[0]
 
 
@@ -118,7 +139,7 @@ def asked_values(record: Record) -> dict[str, tuple[Name, float]]:
 
 def telling_score(record: Record, grouping: str) -> Name:
     """What to show for each group: the score that was asked of this grouping, or else the first of those asked."""
-    asked = list(record.asked_names().values())
+    asked = [name for name in record.asked_names().values() if not isinstance(name.row, OwnRow) or name.row.function]
     fitting = [name for name in asked if name.grouping == grouping] or [name for name in asked if not name.row.needs]
     if (
         not fitting

@@ -119,12 +119,12 @@ def _sizes(record: Record) -> np.ndarray:
 
 
 def _asked_of_parts(before: Record, after: Record) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """The scores beyond those of the counts that the later one was asked for, where both have them."""
+    """The scores beyond the usual ones that the later one was asked for, where both have them."""
     found = {}
     for name in after.asked_names().values():
-        if name.row.needs or name.grouping:
+        if name.grouping or name.base not in of_counts(after.policy):
             with contextlib.suppress(NotKept):
-                found[name.text] = value(before, name), value(after, name)
+                found[name.text] = value(before, before.own_version(name)), value(after, name)
     return found
 
 

@@ -26,6 +26,11 @@ class Matrices:
     layout: Layout
     places: np.ndarray | None = None  # the classes' own indices, if some were left out
 
+    @property
+    def cells(self) -> "Counts":
+        """Those that the matrices are sums of."""
+        raise NotImplementedError
+
     def add_up(self, statistic: Statistic, length: int) -> np.ndarray:
         raise NotImplementedError
 
@@ -69,6 +74,27 @@ class Counts(Matrices):
         actual = row % self.layout.side if self.layout.matrices > 1 else row
         right = actual == predicted
         self.__dict__.update(row=row, actual=actual, predicted=predicted, right=right, errors=self.values * ~right)
+
+    @property
+    def cells(self) -> "Counts":
+        return self
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """Units may share a cell, and then it stands in `index` once for each."""
+        return np.unique(self.index)
+
+    def tensor(self, values: np.ndarray) -> torch.Tensor:
+        """A new matrix with these values in the occupied cells. It is sparse if the layout is."""
+        shape = self.layout.shape
+        if self.layout.sparse:
+            indices, copy = torch.from_numpy(np.stack([self.actual, self.predicted])), torch.from_numpy(values.copy())
+            return torch.sparse_coo_tensor(
+                indices, copy, shape, device="cpu", is_coalesced=True, check_invariants=False
+            )
+        dense = np.zeros(self.layout.cells, values.dtype)
+        dense[self.index] = values
+        return torch.from_numpy(dense.reshape(shape))
 
     @cached_property
     def label(self) -> np.ndarray:
@@ -139,6 +165,10 @@ class Weighted(Matrices):
 
     def __init__(self, units: UnitCounts, weights: Weights) -> None:
         self.layout, self._units, self._weights = units.cells.layout, units, weights
+
+    @property
+    def cells(self) -> Counts:
+        return self._units.cells
 
     def add_up(self, statistic: Statistic, length: int) -> np.ndarray:
         return self._units.sums_of(statistic, length).under(self._weights)

@@ -10,6 +10,7 @@ from torch_confmat._statistics import methods, ranking, resampling, student
 from torch_confmat._statistics.by_group import value
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.resampling import Bounds
 from torch_confmat._statistics.scorer import (
@@ -22,7 +23,7 @@ from torch_confmat._statistics.scorer import (
     divide,
     pooled_levels,
 )
-from torch_confmat._statistics.scores import ratio, score
+from torch_confmat._statistics.scores import LikelihoodRatio, ratio, score
 from torch_confmat._statistics.units import Units
 from torch_confmat._tallies.curves import Curves
 
@@ -55,6 +56,8 @@ def intervals(
 
 def _work(units: Units, name: Name) -> int:
     """About how many cells cost as much to resample."""
+    if isinstance(name.row, OwnRow) and not name.grouping:
+        return max(units.count, units.record.layout.cells // 10)
     if units.copies is not None or name.grouping:
         return units.count
     return units.count * (25 if name.row.needs else max(1, units.record.layout.matrices // 10))
@@ -65,7 +68,9 @@ def _resampled(units: Units, names: list[Name], level: float, seed: int) -> list
     count = RESAMPLES // 2 if any(name.row.needs for name in names) else RESAMPLES
     draws = resampling.draws(units, count, np.random.default_rng(seed))
     for name, samples in zip(names, resampling.resampled(scorings, draws), strict=True):
-        bounds = resampling.percentiles(value(record, name), samples, level, name.row, resampling.stretch(units, level))
+        bounds = resampling.percentiles(
+            value(record, name), samples, level, name.range, resampling.stretch(units, level)
+        )
         found.append(
             _allow_for_unseen(record, name, student.critical(level), bounds, units.copies is None and units.count)
         )
@@ -93,10 +98,24 @@ def _by_wilson(record: Record, name: Name, z: float) -> Bounds:
     return (low, high) if name.average else (scorer.average(low, None), scorer.average(high, None))
 
 
+def _by_logarithm(record: Record, name: Name, z: float) -> Bounds:
+    """Simel et al. 1991. Where an answer was never given, each cell gets half a sample more."""
+    scorer, row = record.scorer, name.row
+    assert isinstance(row, LikelihoodRatio)
+    sums = scorer.classes if name.average is None else scorer.classes.pooled(scorer.averaged)
+    given, sizes = np.array(row.answers(sums)), np.array([sums.support, sums.fp + sums.tn])
+    half, defined = 0.5 * (given * (sizes - given) == 0).any(0), (sizes > 0).all(0)
+    rates = (given + half) / (sizes + 2 * half)
+    ratio, spread = rates[0] / rates[1], np.exp(z * np.sqrt((1 / (given + half) - 1 / (sizes + 2 * half)).sum(0)))
+    point = value(record, name)
+    low, high = np.fmin(ratio / spread, point), np.where(given[1] == 0, np.inf, np.fmax(ratio * spread, point))
+    return np.where(defined, low, np.nan), np.where(defined, high, np.nan)
+
+
 def _by_influence(record: Record, name: Name, z: float) -> Bounds:
     """The score, give or take z standard errors and its error bound. For AUROC this is DeLong's interval."""
     scorer, row, average = record.scorer, name.row, name.average
-    assert isinstance(row, Ranking)
+    assert isinstance(row, Ranking) and row.influence is not None
     curves, (point, bound) = scorer.part(Curves), row.value_and_bound(scorer, average)
     pooled = average == "micro" and scorer.kind != "binary"
     defined = np.array([not np.isnan(point)]) if pooled else ~np.isnan(row.value(scorer, None))
@@ -165,7 +184,8 @@ def _allow_for_unseen(record: Record, name: Name, z: float, bounds: Bounds, unit
     if units is not False:
         low, high = bounds
         reach = (high - low < 1e-12) * z * z / (units + z * z)
-        return low - reach * (low - name.row.low), high + reach * np.nan_to_num(name.row.high - high, posinf=0)
+        below, above = (np.nan_to_num(room, posinf=0) for room in (low - name.range[0], name.range[1] - high))
+        return low - reach * below, high + reach * above
     counts, side = record.counts, record.layout.side
     sums, extra = counts.sums, z * z
     present = (sums.support > 0).reshape(-1, side)
@@ -192,6 +212,7 @@ def _allow_for_unseen(record: Record, name: Name, z: float, bounds: Bounds, unit
 _CLOSED_FORMS = {
     "wilson": _by_wilson,
     "wilson of accuracy": lambda record, name, z: _wilson(record.scorer.accuracy(), z),
+    "log": _by_logarithm,
     "influence": _by_influence,
     "delta": _delta_macro_f1,
 }

@@ -7,12 +7,12 @@ import numpy as np
 from torch_confmat._statistics.by_group import ByGroup
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scorer import ClassRatio, Ranking, Share
+from torch_confmat._statistics.scorer import ClassRatio, Share
 from torch_confmat._statistics.units import Units
 from torch_confmat._tallies.rows import NotKept
 
-# The first four are closed forms. The others name the units that are resampled.
-IntervalMethod = Literal["wilson", "wilson of accuracy", "influence", "delta", "cells", "rows", "groups"]
+# The first five are closed forms. The others name the units that are resampled.
+IntervalMethod = Literal["wilson", "wilson of accuracy", "log", "influence", "delta", "cells", "rows", "groups"]
 TestMethod = Literal["mcnemar", "delong", "permutation", "bootstrap"]
 
 
@@ -52,19 +52,16 @@ def for_interval(record: Record, name: Name, cluster: str | None) -> IntervalMet
             return "rows"
         each = "" if record.weighted or row.needs else " Each label's own interval needs only average=None."
         raise NotKept(f"{reason} Count with keep_samples=True, or with group_by and pass cluster=.{each}")
-    if isinstance(row, Ranking):
+    if row.interval == "influence":
         return "influence"
     if isinstance(row, Share):
         return "wilson"
     if average in row.accuracy_when and not (policy.excluded or record.multilabel) and policy.ignored is None:
         return "wilson of accuracy"
     if isinstance(row, ClassRatio) and row.interval != "resampled":
-        if (
-            average is None
-            or np.count_nonzero(record.scorer.averaged) == 1
-            or (average == "micro" and row.pooled_trials)
-        ):
-            return "wilson"
+        one_class = average is None or np.count_nonzero(record.scorer.averaged) == 1
+        if one_class or (average == "micro" and row.pooled_trials):
+            return "log" if row.interval == "log" else "wilson"
         if (row.interval, average) == ("f1", "macro"):
             return "delta"
     return "cells"

@@ -12,7 +12,7 @@ from torch_confmat._statistics import methods, ranking, resampling, student
 from torch_confmat._statistics.by_group import ByGroup, value
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scorer import Ranking, Row, Scorer, Share, class_levels
+from torch_confmat._statistics.scorer import OneClass, Ranking, Scorer, Share, class_levels
 from torch_confmat._statistics.units import Units
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.keys import Key
@@ -50,12 +50,12 @@ def paired_test(after: Record, before: Record, name: Name, cluster: str | None, 
     methods.check_level(level)
     before = replace(before, policy=after.policy)  # so that a changed setting does not pass for a changed model
     cluster = methods.grouping_of(name, cluster)
-    keys = _same_samples(after, before) if cluster is None else _same_groups(after, before, cluster)
+    keys = shared_keys(after, before, cluster)
     new, old = methods.units_of(after, cluster), methods.units_of(before, cluster)
     gain = _merit(new, name) - _merit(old, name)
     difference, z = float(value(after, name) - value(before, name)), student.critical(level)
-    if math.isnan(difference):
-        raise ValueError(f"{name.text} has no value on these samples, so there is nothing to test.")
+    if not math.isfinite(difference):
+        raise ValueError(f"{name.text} has no finite value on these samples, so there is nothing to test.")
     method, evidence = methods.for_test(after, before, name, cluster), _evidence(new, name)
     if method == "mcnemar":
         low, high, p_value = _mcnemar(int((gain > 0).sum()), int((gain < 0).sum()), len(keys), z)
@@ -86,12 +86,13 @@ def agreeing(difference: float, low: float, high: float, p_value: float, level: 
 
 def _evidence(units: Units, name: Name) -> int:
     """How many units can tell two models apart. For a ranking, each class has only its scarcer side."""
-    if not isinstance(name.row, Ranking) or isinstance(units, ByGroup):
+    row, only = (name.row.row, [name.row.index]) if isinstance(name.row, OneClass) else (name.row, [])
+    if not isinstance(row, Ranking) or isinstance(units, ByGroup):
         return units.count
     record = units.record
     curves = replace(units.recounted(Curves), weights=None)
     scorer = Scorer(record.counts, record.policy, {Curves: curves}.__getitem__)
-    classes = [1] if record.layout.kind == "binary" else range(record.layout.size)
+    classes = [1] if record.layout.kind == "binary" else only or range(record.layout.size)
     levels = (class_levels(scorer, index) for index in classes)
     return min(units.count, int(sum(min(each.positives.sum(), each.negatives.sum()) for each in levels)))
 
@@ -100,7 +101,18 @@ def _merit(units: Units, name: Name) -> np.ndarray:
     """How good each group's score is, or whether each row is right."""
     if isinstance(units, ByGroup) or (isinstance(name.row, Share) and name.row.needs):
         return units.each(name) if name.row.higher_is_better else -units.each(name)
-    return 1 - units.record.part(Samples).wrong()
+    samples = units.record.part(Samples)
+    if not isinstance(name.row, OneClass):
+        return 1 - samples.wrong()
+    if samples.multilabel:
+        return 1 - np.isin(samples.cells[:, name.row.index], (1, 2))
+    actual, predicted = np.divmod(samples.cells, samples.layout.side)
+    return 1 * ((actual == name.row.index) == (predicted == name.row.index))
+
+
+def shared_keys(after: Record, before: Record, cluster: str | None) -> np.ndarray:
+    """The ids, or the groups. Refuses two records that differ in those, or in their targets."""
+    return _same_samples(after, before) if cluster is None else _same_groups(after, before, cluster)
 
 
 def _same_keys(after: np.ndarray, before: np.ndarray, what: str) -> None:
@@ -187,7 +199,7 @@ def _resampled(
     scorings, span = [resampling.scoring(name, each) for each in (new, old)], name.row.high - name.row.low
     samples = np.subtract(*resampling.resampled(scorings, resampling.draws(new, RESAMPLES, random)))
     wider = resampling.stretch(new, level)
-    low, high = resampling.percentiles(np.array(point), samples, level, Row(low=-span, high=span), wider)
+    low, high = resampling.percentiles(np.array(point), samples, level, (-span, span), wider)
     if method == "bootstrap":
         by_chance = (samples - samples.mean()) * wider
     else:

@@ -25,6 +25,11 @@ class Levels(NamedTuple):
     def at_or_above(self) -> tuple[np.ndarray, np.ndarray]:
         return self.positives[::-1].cumsum()[::-1], self.negatives[::-1].cumsum()[::-1]
 
+    def cells(self) -> np.ndarray:
+        """TN, FP, FN and TP at each split. Split n leaves the n lowest levels negative."""
+        hits, alarms = (np.append(each, 0) for each in self.at_or_above())
+        return np.stack([np.append(0, self.negatives.cumsum()), alarms, np.append(0, self.positives.cumsum()), hits], 1)
+
 
 class Ranked(NamedTuple):
     """The kept scores of one column, or of all: the distinct ones, and for each position its place and its truth."""

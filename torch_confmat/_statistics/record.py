@@ -1,5 +1,6 @@
 """Everything that a result knows, as plain data, and the rankings that several views share."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -8,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_confmat._counting import faults
-from torch_confmat._counting.classes import NONE, Classes
+from torch_confmat._counting.classes import NONE, Classes, listing
 from torch_confmat._counting.layout import FAULT_NAMES, FIRST_CELL, Layout
 from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.operating_points import unmet
+from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.ranking import LOOSE_BOUND
 from torch_confmat._statistics.scorer import Policy, Ranking, Scorer, divide
-from torch_confmat._statistics.scores import HEADLINE, ratio, score
+from torch_confmat._statistics.scores import HEADLINE, SCORES, ratio
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.keys import SAMPLE
@@ -38,6 +41,7 @@ class Asked(NamedTuple):
 
     scores: tuple[tuple[str, str], ...] = tuple(zip(HEADLINE, HEADLINE, strict=True))
     average: str | None = "macro"
+    own: tuple[tuple[str, Any], ...] = ()  # the rows of the user's own, by key
 
 
 class Confusion(NamedTuple):
@@ -138,20 +142,27 @@ class Record:
         rows, cells, margins = self.samples.mistakes()
         return Mistakes.among(limit or max(1, len(rows)), self.samples.ids[rows], cells, margins)
 
-    def parse(self, name: str, average: str | None = "auto") -> Name:
-        return grammar.parse(name, average, self.layout, self.policy)
+    def parse(self, name: Any, average: str | None = "auto") -> Name:
+        return grammar.parse(name, average, self.layout, self.policy, dict(self.asked.own))
+
+    def own_version(self, name: Name) -> Name:
+        """Of another record's score. A user's score that was loaded holds only for its own counts."""
+        if isinstance(name.row, OwnRow) and name.row.function is None:
+            return name._replace(row=dict(self.asked.own).get(name.base, name.row))
+        return name
 
     def asked_names(self) -> dict[str, Name]:
         """Those that were asked for each class stand for their default average."""
         return {key: self.parse(name, self.asked.average).overall(self.policy) for key, name in self.asked.scores}
 
     def score(self, name: str, average: str | None) -> np.ndarray:
-        return score(self.scorer, name, average)
+        """For a name as it stands in the table, or one that was asked for."""
+        return (SCORES.get(name) or self.parse(name).row).value(self.scorer, average)
 
     def undefined(self, name: str) -> np.ndarray:
         """The seen classes whose score is 0/0."""
         empty = (ratio(self.scorer, name)[1] == 0) & self.scorer.seen
-        return empty if self.policy.empty == "keep" else empty & ~np.isnan(self.score(name, None))
+        return empty if math.isnan(self.policy.zero_division) else empty & ~np.isnan(self.score(name, None))
 
     def entity_errors(self) -> dict[str, int | float]:
         """Each actual entity that was not found is one of the first three kinds."""
@@ -235,6 +246,7 @@ class Record:
         if Curves in self.parts:
             ranked = [name for name in self.asked_names().values() if name.row.needs is Curves]
             notes += filter(None, map(self.loose_bound, ranked or [self.parse("auroc")]))
+            notes += filter(None, map(self._unmet_floor, ranked))
         return [*notes, *self.remarks]
 
     def repeated_ids(self) -> str | None:
@@ -249,6 +261,13 @@ class Record:
                 "sample an id of its own, across ranks too; a sampler's padding needs real_rows."
             )
         return None
+
+    def _unmet_floor(self, name: Name) -> str | None:
+        if name.grouping or not (classes := unmet(name.row, self.scorer, name.average)):
+            return None
+        named = [self.name(index) for index in classes if index is not None]
+        whose = f" for {listing(named)}" if named else ""
+        return f"No threshold meets the floor of {name.base}{whose}, so that score has its worst value."
 
     def loose_bound(self, name: Name) -> str | None:
         """What to say of a score that buckets leave too uncertain."""

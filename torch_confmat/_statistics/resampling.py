@@ -9,7 +9,6 @@ import torch
 from torch_confmat._statistics import student
 from torch_confmat._statistics.by_group import across
 from torch_confmat._statistics.names import Name
-from torch_confmat._statistics.scorer import Row
 from torch_confmat._statistics.units import Units
 
 MAX_ENTRIES = 20_000_000
@@ -38,10 +37,10 @@ def scoring(name: Name, *units: Units) -> Scoring:
 
 def _refuse_what_cannot_be_resampled(name: Name, units: Units) -> None:
     layout, entries = units.record.layout, len(units.counts.owner)
-    if name.across == "worst":
+    if name.across in ("worst", "gap"):
         raise ValueError(
-            "The worst group is picked by its own luck, so resampling says little about it. Use the mean over groups, "
-            "or one group's own interval: result.by(grouping)[key].interval(...)."
+            "The worst group is picked by its own luck, so resampling says little about it or its gap to the best. Use "
+            "the mean or the std over groups, or one group's own interval: result.by(grouping)[key].interval(...)."
         )
     if units.copies is None and units.count < 2:
         raise ValueError(f"Resampling needs at least two {units.called}, but there is {units.count}.")
@@ -99,12 +98,17 @@ def stretch(units: Units, level: float) -> float:
     return student.critical(level, df) / student.critical(level) * math.sqrt(units.count / df)
 
 
-def percentiles(point: np.ndarray, samples: np.ndarray, level: float, row: Row, wider: float) -> Bounds:
+def percentiles(
+    point: np.ndarray, samples: np.ndarray, level: float, within: tuple[float, float], wider: float
+) -> Bounds:
+    if (infinite := np.isinf(point)).any():  # an infinite loss has no spread
+        low, high = percentiles(np.where(infinite, 0.0, point), np.where(infinite, 0.0, samples), level, within, wider)
+        return np.where(infinite, np.nan, low), np.where(infinite, np.nan, high)
     # A resample in which the score does not exist says nothing about it.
-    np.copyto(samples, point, where=np.isnan(samples))
+    np.copyto(samples, point, where=~np.isfinite(samples))
     # An average over many small classes is biased by more than it varies, and resampling adds that bias once more.
     # Taking it off twice undoes both.
     centre = samples.mean(0)
     ends = np.quantile(samples, [(1 - level) / 2, (1 + level) / 2], axis=0, overwrite_input=True)
     low, high = 2 * point - centre + wider * (ends - centre)
-    return np.minimum(low, point).clip(row.low, row.high), np.maximum(high, point).clip(row.low, row.high)
+    return np.minimum(low, point).clip(*within), np.maximum(high, point).clip(*within)

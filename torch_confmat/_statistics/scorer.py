@@ -107,7 +107,8 @@ class Scorer:
         if average is None:
             return np.where(self.seen, values, math.nan)
         if not defined or math.isnan(self.policy.zero_division):
-            return mean(np.nan_to_num(values), self.weights(average, ~np.isnan(values)))
+            weights = self.weights(average, ~np.isnan(values))
+            return mean(np.where(weights > 0, values, 0), weights)
         return mean(values, self.weights(average))
 
     def weights(self, average: str, defined: np.ndarray | None = None) -> np.ndarray:
@@ -128,8 +129,9 @@ class Row:
     low: float = 0.0
     high: float = 1.0
     higher_is_better: bool = True
-    # "wilson" is for a proportion of independent trials, and "influence" for a `Ranking`.
-    interval: Literal["wilson", "f1", "influence", "resampled"] = "resampled"
+    listed: bool = True  # whether tables of all scores show it unasked
+    # "wilson" is for a proportion of independent trials, "log" for a ratio of two, and "influence" for a `Ranking`.
+    interval: Literal["wilson", "f1", "log", "influence", "resampled"] = "resampled"
     # The averages under which, over all the classes of a multiclass matrix, it is the accuracy.
     accuracy_when: tuple[str, ...] = ()
 
@@ -152,11 +154,17 @@ class ClassRatio(Row):
         if average == "micro":
             pooled = self._of(scorer.classes.pooled(scorer.averaged), scorer)
             return np.where(scorer.averaged.any(-1), pooled, math.nan)
-        return scorer.average(self._of(scorer.classes, scorer), average, defined=not scorer.leaves_out_empty)
+        values = self._of(scorer.classes, scorer)
+        if average is None and scorer.policy.empty == "absent":  # a group that lacks a class still has its specificity
+            defined = self.ratio(scorer.classes, scorer.policy.beta)[1] > 0
+            return np.where(
+                scorer.seen | defined & (np.arange(values.shape[-1]) != scorer.policy.ignored), values, math.nan
+            )
+        return scorer.average(values, average, defined=self.high == 1 and not scorer.leaves_out_empty)
 
     def _of(self, sums: Sums, scorer: Scorer) -> np.ndarray:
         top, bottom = self.ratio(sums, scorer.policy.beta)
-        values = divide(top, bottom, scorer.policy.zero_division)
+        values = divide(top, bottom, scorer.policy.zero_division if self.high == 1 else math.nan)  # that is for shares
         if not scorer.leaves_out_empty:
             return values
         return np.where((bottom == 0) & ((sums.support == 0) | (sums.tn + sums.fp == 0)), math.nan, values)
@@ -201,8 +209,8 @@ class OfMatrix(Row):
 class Ranking(Row):
     """Of how one class's scores rank. `function` gives the value and its error bound."""
 
-    function: Callable[[ranking.Levels], tuple[float, float]]
-    influence: Callable[[ranking.Levels], np.ndarray]
+    function: Callable[[ranking.Levels, Policy], tuple[float, float]]
+    influence: Callable[[ranking.Levels], np.ndarray] | None = None
 
     def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
         return self.value_and_bound(scorer, average)[0]
@@ -211,12 +219,30 @@ class Ranking(Row):
         pooled = average == "micro" and scorer.kind != "binary"
         if (self, pooled) not in scorer.memo:
             each = [pooled_levels(scorer)] if pooled else (class_levels(scorer, c) for c in range(len(scorer.seen)))
-            scorer.memo[self, pooled] = np.array([self.function(levels) for levels in each]).T
+            scorer.memo[self, pooled] = np.array([self.function(levels, scorer.policy) for levels in each]).T
         values, bounds = scorer.memo[self, pooled]
         if pooled:
             return values[0], bounds[0]
         bounds = np.where(np.isnan(values), math.nan, bounds)
         return scorer.average(values, average, False), np.nan_to_num(scorer.average(bounds, average, False))
+
+
+@dataclass(frozen=True)
+class OneClass(Row):
+    """Another row's value for one class."""
+
+    row: Row
+    index: int
+
+    @classmethod
+    def of(cls, row: Row, index: int) -> "OneClass":
+        return cls(row, index, needs=row.needs, low=row.low, high=row.high, higher_is_better=row.higher_is_better)
+
+    def by_class(self, kind: str) -> bool:
+        return False
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        return self.row.value(scorer, None)[..., self.index]
 
 
 def class_levels(scorer: Scorer, index: int) -> ranking.Levels:

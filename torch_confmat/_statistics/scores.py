@@ -4,11 +4,13 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from torch_confmat._statistics import ranking
 from torch_confmat._statistics.counts import Counts, Matrices, Sums
+from torch_confmat._statistics.operating_points import equal_error_rate
 from torch_confmat._statistics.scorer import (
     ClassRatio,
     OfMatrix,
@@ -24,6 +26,7 @@ from torch_confmat._statistics.scorer import (
 from torch_confmat._tallies.calibration import Calibration
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.exact_match import ExactMatch
+from torch_confmat._tallies.losses import Brier, LogLoss
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._tallies.top_k import TopK
 
@@ -94,6 +97,34 @@ class _CalibrationError(Row):
         return divide(np.abs(((hits - confidence) * pooled).sum(-2)).sum(-1), (count * pooled).sum((-2, -1)))
 
 
+@dataclass(frozen=True)
+class _MeanOfRows(Row):
+    def by_class(self, kind: str) -> bool:
+        return kind == "multilabel"
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        part = scorer.part(self.needs)
+        if scorer.kind != "multilabel":
+            return part.means()[..., 0]
+        return part.means(scorer.averaged) if average == "micro" else scorer.average(part.means(), average, False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LikelihoodRatio(ClassRatio):
+    """How much likelier an answer is for a positive than for a negative. `answers` gives how often each got it."""
+
+    answers: Callable[[Sums], Ratio]
+
+    @classmethod
+    def of(cls, answers: Callable[[Sums], Ratio], higher_is_better: bool) -> "LikelihoodRatio":
+        def rates(s: Sums, beta: float) -> Ratio:
+            of_positives, of_negatives = answers(s)
+            return divide(of_positives, s.support), divide(of_negatives, s.fp + s.tn, 0)
+
+        usual: dict[str, Any] = {"high": math.inf, "interval": "log", "true_negatives": True, "listed": False}
+        return cls(rates, answers=answers, higher_is_better=higher_is_better, **usual)
+
+
 SCORES: dict[str, Row] = {
     "accuracy": Share(Scorer.accuracy, interval="wilson", true_negatives=True),
     "precision": ClassRatio(lambda s, beta: (s.tp, s.predicted), True, interval="wilson", accuracy_when=("micro",)),
@@ -115,13 +146,26 @@ SCORES: dict[str, Row] = {
     "kappa_linear": OfMatrix(_kappa(1), low=-1, true_negatives=True),
     "kappa_quadratic": OfMatrix(_kappa(2), low=-1, true_negatives=True),
     "exact_match": Share(_exact_match, needs=ExactMatch, interval="wilson", kinds=("multilabel",)),
-    "auroc": Ranking(ranking.auroc, ranking.auroc_influence, needs=Curves, interval="influence"),
+    "auroc": Ranking(
+        lambda levels, _: ranking.auroc(levels), ranking.auroc_influence, needs=Curves, interval="influence"
+    ),
     "average_precision": Ranking(
-        ranking.average_precision, ranking.average_precision_influence, needs=Curves, interval="influence"
+        lambda levels, _: ranking.average_precision(levels),
+        ranking.average_precision_influence,
+        needs=Curves,
+        interval="influence",
     ),
     "ece": _CalibrationError(needs=Calibration, higher_is_better=False),
+    "eer": Ranking(equal_error_rate, needs=Curves, higher_is_better=False),
+    "log_loss": _MeanOfRows(needs=LogLoss, high=math.inf, higher_is_better=False),
+    "brier": _MeanOfRows(needs=Brier, high=2, higher_is_better=False),
+    "selection_rate": ClassRatio(
+        lambda s, beta: (s.predicted, s.predicted + s.fn + s.tn), interval="wilson", true_negatives=True, listed=False
+    ),
+    "positive_likelihood_ratio": LikelihoodRatio.of(lambda s: (s.tp, s.fp), higher_is_better=True),
+    "negative_likelihood_ratio": LikelihoodRatio.of(lambda s: (s.fn, s.tn), higher_is_better=False),
 }
-ALIASES = {"dice": "f1", "sensitivity": "recall", "top1_accuracy": "accuracy"}
+ALIASES = {"ppv": "precision", "dice": "f1", "sensitivity": "recall", "top1_accuracy": "accuracy"}
 
 
 @functools.cache
@@ -141,10 +185,11 @@ def score(scorer: Scorer, name: str, average: str | None) -> np.ndarray:
 
 
 def ratio(scorer: Scorer, name: str) -> Ratio:
-    row = SCORES[name]
+    row = SCORES.get(name)
     return row.ratio(scorer.classes, scorer.policy.beta) if isinstance(row, ClassRatio) else (np.array(math.nan),) * 2
 
 
 def of_counts(policy: Policy) -> list[str]:
-    """The scores that any result under this policy has."""
-    return [name for name, row in SCORES.items() if row.needs is None and not (policy.entities and row.true_negatives)]
+    """The scores that any result under this policy lists."""
+    fitting = {name: row for name, row in SCORES.items() if not (policy.entities and row.true_negatives)}
+    return [name for name, row in fitting.items() if row.needs is None and row.listed]

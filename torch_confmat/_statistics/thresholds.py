@@ -3,16 +3,19 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from torch_confmat._counting.batch import cuts_of
 from torch_confmat._counting.layout import occupied
 from torch_confmat._statistics import ranking
-from torch_confmat._statistics.counts import Counts
+from torch_confmat._statistics.counts import Counts, UnitCounts, Weighted
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.operating_points import at_each_split
+from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record, describe_threshold
-from torch_confmat._statistics.scorer import Policy, decisions, pooled_levels
+from torch_confmat._statistics.scorer import Scorer, pooled_levels
 from torch_confmat._statistics.scores import SCORES
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import Groupings
@@ -20,7 +23,7 @@ from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.snapshot import with_scores_once
 
 MIXED_THRESHOLDS = "These counts were made at different thresholds"
-_CHUNK = 1 << 15
+_SHARED_CHOICES = 1000
 _MOVED = "The scores are in buckets, so {} moved to the nearest edge."
 _TOLERATED = 0.01  # what a score may lose, with a warning, to logits that no probability tells apart
 
@@ -32,16 +35,12 @@ class Ladder:
         self._curves, self.levels, self.of_logits = curves, levels, curves.from_logits
         self._low, self._high = ranking.ends(curves, levels.keys)
 
-    def cells(self) -> np.ndarray:
-        """TN, FP, FN and TP at each split."""
-        positives, negatives = self.levels.positives, self.levels.negatives
-        hits, alarms = (np.append(each, 0) for each in self.levels.at_or_above())
-        return np.stack([np.append(0, negatives.cumsum()), alarms, np.append(0, positives.cumsum()), hits], 1)
+    def splits_at(self, thresholds: Any) -> Any:
+        return self._high.searchsorted(cuts_of(thresholds, self.of_logits), "right")
 
     def split_at(self, threshold: float) -> int | None:
         """None if the threshold falls within a bucket."""
-        cut = cuts_of(threshold, self._curves.from_logits)
-        split = int(self._high.searchsorted(cut, "right"))
+        cut, split = cuts_of(threshold, self.of_logits), int(self.splits_at(threshold))
         return None if split < len(self._low) and self._low[split] <= cut else split
 
     def choices(self) -> tuple[np.ndarray, np.ndarray]:
@@ -91,6 +90,8 @@ def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray
     if record.total == 0:
         raise ValueError("Nothing has been counted, so there is no threshold to choose.")
     counted = np.broadcast_to(record.threshold or 0.5, labels)
+    if record.multilabel and any(isinstance(each.row, OwnRow) for each in (name, *floors)):
+        return np.full(labels, _best_for_all_labels(record, name, floors))
     if name.average == "micro":
         return np.full(
             labels, _best(record, Ladder(curves, pooled_levels(record.scorer)), name, floors, counted[0], "")
@@ -105,10 +106,8 @@ def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray
 def _best(
     record: Record, ladder: Ladder, name: Name, floors: Mapping[Name, float], counted: float, whose: str
 ) -> float:
-    cells, policy = ladder.cells(), Policy(np.nan, record.policy.beta, excluded=(0,))
     rows = [name.row, SCORES["accuracy"], *(floor.row for floor in floors)]
-    scorers = (decisions(cells[start : start + _CHUNK], policy) for start in range(0, len(cells), _CHUNK))
-    values, accuracy, *limited = np.concatenate([[row.value(s, "macro") for row in rows] for s in scorers], 1)
+    values, accuracy, *limited = at_each_split(rows, ladder.levels.cells(), record.policy.beta)
     allowed = ~np.isnan(values)
     for floor, reached in zip(floors.values(), limited, strict=True):
         allowed &= reached >= floor - 1e-12
@@ -128,6 +127,22 @@ def _best(
         raise ValueError(f"No threshold{whose} gives {wanted or f'a value of {name.text}'}.{advice}")
     fewest_errors = np.where(merit[splits] >= top - 1e-12, accuracy[splits], -1).argmax()
     return float(thresholds[fewest_errors])
+
+
+def _best_for_all_labels(record: Record, name: Name, floors: Mapping[Name, float]) -> float:
+    """A user's function reads all the labels at once, so it is tried at evenly spaced thresholds that they share."""
+    curves, layout = curves_of(record), record.layout
+    _, choices = Ladder(curves, pooled_levels(record.scorer)).choices()
+    choices = choices[np.unique(np.linspace(0, len(choices) - 1, _SHARED_CHOICES).round().astype(int))]
+    ladders = [Ladder(curves, ranking.levels(curves, label)) for label in range(layout.matrices)]
+    cells = np.concatenate([each.levels.cells()[each.splits_at(choices)] for each in ladders], 1)
+    scorer = Scorer(Weighted(UnitCounts.of_cells(layout, np.arange(layout.cells)), cells.T.copy()), record.policy)
+    values = name.row.value(scorer, name.average)
+    for each, floor in floors.items():
+        values[~(each.row.value(scorer, each.average) >= floor - 1e-12)] = np.nan
+    if np.isnan(values).all():
+        raise ValueError(f"No threshold gives a value of {name.text}{' within the floors' * bool(floors)}.")
+    return float(choices[(np.nanargmax if name.higher_is_better else np.nanargmin)(values)])
 
 
 def _object_to_unreachable(ladder: Ladder, name: Name, whose: str, best: float, loss: float) -> None:
@@ -156,7 +171,7 @@ def moved(record: Record, thresholds: tuple[float, ...]) -> Record:
             splits, choices = ladder.choices()
             nearest = np.abs(choices - used[label]).argmin()
             split, used[label] = splits[nearest], float(choices[nearest])
-        cells.append(ladder.cells()[split])
+        cells.append(ladder.levels.cells()[split])
     remarks = [each for each in record.remarks if not each.startswith((_MOVED.partition("{")[0], MIXED_THRESHOLDS))]
     if used != np.broadcast_to(thresholds, labels).tolist():
         remarks.append(_MOVED.format(describe_threshold(thresholds)))

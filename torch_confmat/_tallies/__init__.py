@@ -4,10 +4,11 @@ from torch_confmat._tallies.calibration import Calibration
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.exact_match import ExactMatch
 from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.losses import Brier, LogLoss
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.part import Kind
 from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.span_errors import SpanErrors
 from torch_confmat._tallies.top_k import TopK
 
-TALLIES: list[Kind] = [Mistakes, ExactMatch, TopK, Curves, Calibration, Groupings, Samples, SpanErrors]
+TALLIES: list[Kind] = [Mistakes, ExactMatch, TopK, Curves, Calibration, Groupings, Samples, SpanErrors, LogLoss, Brier]

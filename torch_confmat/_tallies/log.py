@@ -31,8 +31,8 @@ class Log:
         self._additive = [kind for kind in request.kinds if issubclass(kind, Additive)]
         self._tables: dict[Any, torch.Tensor] = {kind: kind.new_table(request, device) for kind in self._additive}
         self.growing = [kind for kind in request.kinds if kind not in self._additive]
-        shortcuts = [kind for kind in self._additive if kind.add_plain_rows and request.rules.ignore_index is None]
-        self.takes_plain_rows = len(shortcuts) == len(request.kinds)
+        shortcuts = [kind for kind in self._additive if kind.takes_plain_rows(request)]
+        self.takes_plain_rows = len(shortcuts) == len(request.kinds) and request.rules.ignore_index is None
         self.at_once = _AT_ONCE_ON_HOST if devices.is_host(device) else _AT_ONCE_ON_DEVICE
         self.clear()
 
@@ -89,8 +89,9 @@ class Log:
             self._append(rows, joined(pieces) if facts else {}, late)
 
     def add_plain_rows(self, scores: torch.Tensor, target: torch.Tensor, backend: Backend) -> None:
+        scores = scores.detach() if scores.requires_grad else scores
         for kind, table in self._tables.items():
-            kind.add_plain_rows(table.numpy(), scores.detach() if scores.requires_grad else scores, target, backend)
+            kind.add_plain_rows(table.numpy(), scores, target, self.request, backend)
 
     def _append(self, rows: Rows, facts: Columns, late: list[Any]) -> None:
         rows.columns |= facts

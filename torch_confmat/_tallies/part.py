@@ -140,8 +140,18 @@ class Additive(Tabled):
     """
 
     sums: np.ndarray
-    # A shortcut for valid rows of scores with no mask, weight or ignore_index, where a benchmark pays for one.
-    add_plain_rows: ClassVar[Any] = None
+
+    @classmethod
+    def takes_plain_rows(cls, request: Request) -> bool:
+        """Whether it has the shortcut below. Only one whose benchmark pays for it does."""
+        return False
+
+    @classmethod
+    def add_plain_rows(
+        cls, table: np.ndarray, preds: Tensor, target: Tensor, request: Request, backend: Backend
+    ) -> None:
+        """For valid rows of scores on the CPU, with no mask, weight or ignore_index."""
+        raise NotImplementedError
 
     @classmethod
     def of(cls: type[A], rows: Rows) -> A:

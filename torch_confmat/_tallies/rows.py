@@ -88,7 +88,9 @@ class Rows:
         return {name: column for name, column in self.columns.items() if is_key_column(name)}
 
     def take(self, facts: Iterable[Fact]) -> Columns:
-        return {each.__name__: column for each in facts if (column := each(self)) is not None}
+        """Of hard labels, those that need scores are left out."""
+        wanted = [each for each in facts if self.has_scores or each.__name__ in self.columns or each in _OF_LABELS]
+        return {each.__name__: column for each in wanted if (column := each(self)) is not None}
 
     def pieces(self, most_scores: int) -> Iterator["Rows"]:
         """Runs of positions, without their keys, whose facts take a bounded amount of scratch memory."""
@@ -209,6 +211,7 @@ def probabilities(rows: Rows) -> Tensor:
     if not rows.rules.multiclass:
         # In float32, the CPU rounds the end of a tensor otherwise than the rest, so the batch split would show.
         return (given.double() if given.is_cpu else given).sigmoid().to(given.dtype)
+    given = given.contiguous()  # a row must round the same in any layout
     if devices.is_host(given.device) and not np.isnan((shares := given.softmax(1)).numpy()[:, 0]).any():
         return shares
     return given.clamp(max=torch.finfo(given.dtype).max).softmax(1)  # infinite scores share all the probability
@@ -226,3 +229,6 @@ def margins(rows: Rows) -> Tensor:
         cuts = rows.rules.cuts_for(given)
         gaps = (given - (cuts if rows.rules.from_logits else cuts.clamp(max=1))).abs_()
     return gaps.float().nan_to_num_(0, torch.inf)  # two infinite scores tie
+
+
+_OF_LABELS = (slots, weights, margins)

@@ -10,8 +10,10 @@ import torch
 
 from torch_confmat._counting.batch import Rules
 from torch_confmat._counting.layout import FIRST_CELL, Layout
+from torch_confmat._tallies.calibration import confidence
 from torch_confmat._tallies.curves import MAX_EXACT
 from torch_confmat._tallies.keys import factorize, is_key_column, tidy
+from torch_confmat._tallies.losses import loss
 from torch_confmat._tallies.part import Additive, Part, Regrouping
 from torch_confmat._tallies.rows import Fact, Request, Rows, as_array, margins, scores, slots, weights
 
@@ -70,7 +72,9 @@ class Samples(Part):
         others = [each for kind in request.kinds if issubclass(kind, Additive) for each in kind.facts(request)]
         scored = any(kind.needs_from_logits for kind in request.kinds) or (bool(others) and not rules.multiclass)
         scored &= _scores_fit(sum(map(len, held)), rules.scores_a_position)
-        return [slots, margins, weights, *([scores] if scored else []), *(others if rules.multiclass else [])]
+        own = [slots, margins, weights]
+        own += [confidence, loss] if rules.from_logits is not None and rules.layout.kind != "multilabel" else []
+        return [*own, *([scores] if scored else []), *(others if rules.multiclass else [])]
 
     @classmethod
     def of(cls, rows: Rows) -> "Samples":

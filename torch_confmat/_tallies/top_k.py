@@ -58,10 +58,16 @@ class TopK(Additive):
     def entries(cls, rows: Rows) -> list[Entries]:
         return [weighed(rows, rivals(rows).long().clamp_(max=rows.request.top_k))]
 
-    @staticmethod
-    def add_plain_rows(table: np.ndarray, given: Tensor, truth: Tensor, backend: Backend) -> None:
-        size = len(table) - 1
-        table[1:] += np.bincount(_rivals_on_host(at_least_float32(given), truth, size - 1, backend), minlength=size)
+    @classmethod
+    def takes_plain_rows(cls, request: Request) -> bool:
+        return True
+
+    @classmethod
+    def add_plain_rows(
+        cls, table: np.ndarray, preds: Tensor, target: Tensor, request: Request, backend: Backend
+    ) -> None:
+        ahead = _rivals_on_host(at_least_float32(preds), target, request.top_k, backend)
+        table[1:] += np.bincount(ahead, minlength=request.top_k + 1)
 
     @property
     def k(self) -> int:

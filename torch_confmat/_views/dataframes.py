@@ -9,7 +9,10 @@ from torch_confmat._extras import require
 from torch_confmat._statistics.record import Confusion, Record
 from torch_confmat._statistics.scorer import ClassRatio
 from torch_confmat._statistics.scores import SCORES, of_counts
+from torch_confmat._tallies.calibration import confidence
+from torch_confmat._tallies.losses import loss
 from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.rows import NotKept, as_array
 from torch_confmat._tallies.samples import Samples
 from torch_confmat._views import summary
 
@@ -75,7 +78,21 @@ def _samples(record: Record) -> dict[str, np.ndarray]:
         found |= {"label": names, "actual": cells // 2 % 2, "predicted": cells % 2, "margin": margins}
     else:
         found |= {"actual": names[: len(rows)], "predicted": names[len(rows) :], "margin": samples.columns["margins"]}
+    found |= _confidence_and_loss(samples)
     if record.weighted:
         found["weight"] = weights
     groups = {name[3:]: keys[rows] for name, keys in samples.columns.items() if name.startswith("by ")}
     return found | {f"group_{name}" if name in found else name: keys for name, keys in groups.items()}
+
+
+def _confidence_and_loss(samples: Samples) -> dict[str, np.ndarray]:
+    """Where they were kept or can be worked out. The confidence is the probability of what was predicted."""
+    rows = samples.rows()
+    try:
+        sure, cost = as_array(confidence(rows)), as_array(loss(rows))
+    except NotKept:
+        return {}
+    if samples.layout.kind == "multiclass":
+        return {"confidence": sure, "loss": cost}
+    cells = samples.cells.reshape(sure.shape)
+    return {"confidence": np.where(cells & 1, sure, 1 - sure)[cells >= 0], "loss": cost[cells >= 0]}

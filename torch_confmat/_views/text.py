@@ -59,7 +59,9 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 
 def number(value: float, signed: bool = False) -> str:
-    return "-" if math.isnan(value) else f"{round(value, 4) + 0:+.4f}" if signed else f"{value:.4f}"
+    if math.isnan(value):
+        return "-"
+    return f"{round(value, 4) + 0:{'+' if signed else ''}{'.4f' if abs(value) < 1e9 else '.4g'}}"
 
 
 def unit(record: Record) -> str:

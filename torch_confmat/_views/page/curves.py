@@ -56,7 +56,7 @@ def _ladder(record: Record) -> dict[str, Any] | None:
     ladders = [Ladder(kept, ranking.levels(kept, label)) for label in range(labels)] if labels > 1 else [pooled]
     steps: dict[float, list[Any]] = {at: [ladder.split_at(at) for ladder in ladders] for at in chosen}
     steps = {at: each for at, each in steps.items() if None not in each}
-    cells = np.stack([ladder.cells()[[each[i] for each in steps.values()]] for i, ladder in enumerate(ladders)], 1)
+    cells = np.stack([ladder.levels.cells()[[each[i] for each in steps.values()]] for i, ladder in enumerate(ladders)], 1)
     return {
         "thresholds": list(steps),
         "cells": [amounts(each.ravel()) for each in cells],
