@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dev
-	for name in update tallies everything shortcuts many_classes lightning_epoch device_work views interval_coverage resampling; do \
+	for name in update tallies everything shortcuts many_classes lightning_epoch device_work views interval_coverage resampling runs; do \
 		$(BIN)/python -m benchmarks.$$name || exit 1; \
 	done
 

@@ -8,6 +8,7 @@ from torch_confmat._metrics.multiclass import ConfusionMetrics
 from torch_confmat._metrics.thresholded import BinaryConfusionMetrics, MultilabelConfusionMetrics
 from torch_confmat._result.groups import Groups
 from torch_confmat._result.matrix import Comparison, ConfusionMatrix, Mistake
+from torch_confmat._result.runs import Runs, compare_runs
 from torch_confmat._statistics.own_scores import Score
 from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import Confusion
@@ -23,7 +24,9 @@ __all__ = [
     "Mistake",
     "MultilabelConfusionMetrics",
     "PairedTest",
+    "Runs",
     "Score",
+    "compare_runs",
     "evaluate",
     "real_rows",
 ]

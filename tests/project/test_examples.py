@@ -82,3 +82,10 @@ def test_a_template_project_set_from_yaml(tmp_path):
     assert bests == list(accumulate(values, max))
     assert checkpoint.name == f"epoch_{values.index(bests[-1])}_{bests[-1]:.3f}.ckpt"
     assert min(bests[-1], float(rows[-1]["train/acc"])) > 0.85
+
+
+def test_cross_validation_ends_in_a_table(tmp_path):
+    output = in_this_process("cross_validation", tmp_path)
+    means = dict(re.findall(r"^(\w+) +5  (\S+) ±", output, re.MULTILINE))
+    assert float(means["wide"]) > float(means["linear"]) > 0.85
+    assert {path.suffix for path in (tmp_path / "reports").iterdir()} == {".tex", ".png"}

@@ -88,7 +88,9 @@ def test_scores_are_kept_once():
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_the_softmax_runs_once_for_all_the_tallies(device):
     scores, target = (torch.from_numpy(each).to(device) for each in noisy_scores(50, 4))
-    metric = ConfusionMetrics(4, from_logits=True, scores=["ece", "auroc", "top2_accuracy"], keep_samples=True)
+    metric = ConfusionMetrics(
+        4, from_logits=True, scores=["ece", "auroc", "top2_accuracy", "log_loss", "brier"], keep_samples=True
+    )
     with Outputs() as outputs:
         metric.to(device).update(scores, target, ids=range(50))
     called = [function.__name__ for function, _ in outputs.seen]

@@ -30,7 +30,9 @@ def test_pixels_of_any_size_and_precision_give_torchs_loss(make, dtype, scale):
     target, weight = torch.randint(5, (3, 5, 6)), torch.rand(3, 5, 6, dtype=torch.float64) * (torch.arange(6) > 0)
     each = functional.cross_entropy(logits.double(), target, ignore_index=4, reduction="none")[target < 4]
     settings = {"from_logits": True, "scores": "log_loss", "ignore_index": 4}
-    assert make.count(make(4, **settings), logits, target).score("log_loss") == pytest.approx(each.mean(), rel=1e-6)
+    assert make.count(make(4, **settings), logits, target).score("log_loss") == pytest.approx(
+        each.mean().item(), rel=1e-6
+    )
     weighted = make.count(make(4, **settings, weighted=True), logits, target, weight=weight).score("log_loss")
     assert weighted == pytest.approx(np.average(each, weights=weight[target < 4]), rel=1e-6)
 

@@ -13,6 +13,7 @@ from torch_confmat._counting.arrays import to_tensor
 from torch_confmat._counting.classes import ClassRef
 from torch_confmat._counting.labels import integer
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.notes import loose_bound, repeated_ids
 from torch_confmat._statistics.own_scores import Score
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.keys import SAMPLE
@@ -35,6 +36,11 @@ def how_many(k: int) -> int:
     return int(k)
 
 
+def check_axes(ax: Any) -> None:
+    if ax is not None and not hasattr(ax, "figure"):
+        raise TypeError(f"ax must be a matplotlib Axes, but is {ax!r}. For a curve, pass kind='roc'.")
+
+
 def which(record: Record, of: ClassRef | None) -> int | None:
     return None if of is None else record.classes.find(of)
 
@@ -54,7 +60,10 @@ def about(
     return record, parsed, () if of is None else which(record, of)
 
 
-def one_number(record: Record, name: ScoreRef, average: str | None) -> Name:
+def one_number(record: Record, name: ScoreRef, average: str | None, of: ClassRef | None = None) -> Name:
+    if of is not None:
+        _, parsed, index = about(record, name, None, of=of)
+        return parsed.of_class(index)
     parsed = record.parse(name, average)
     if parsed.per_class(record.layout.kind):
         raise ValueError(f"This needs one number, but {name!r} has one for each class. Name an average.")
@@ -62,9 +71,9 @@ def one_number(record: Record, name: ScoreRef, average: str | None) -> Name:
 
 
 def warn_if_doubtful(record: Record, name: Name) -> None:
-    if name.row.needs and (doubt := record.loose_bound(name)):
+    if name.row.needs and (doubt := loose_bound(record, name)):
         warnings.warn(doubt, stacklevel=3)
-    if name.grouping == SAMPLE and (doubt := record.repeated_ids()):
+    if name.grouping == SAMPLE and (doubt := repeated_ids(record)):
         warnings.warn(doubt, stacklevel=3)
 
 

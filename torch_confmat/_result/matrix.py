@@ -20,11 +20,13 @@ from torch_confmat._statistics import curves, paired, thresholds
 from torch_confmat._statistics.by_group import ByGroup, value
 from torch_confmat._statistics.changes import Changes
 from torch_confmat._statistics.intervals import intervals
+from torch_confmat._statistics.notes import WIDE_ROWS_NOTE, notes_on
 from torch_confmat._statistics.paired import PairedTest
-from torch_confmat._statistics.record import WIDE_ROWS_NOTE, Confusion, Record
+from torch_confmat._statistics.record import Confusion, Record
 from torch_confmat._statistics.scorer import Policy, Ranking
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._views import dataframes, page, summary, text
+from torch_confmat._views.tables import as_markdown, as_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -114,7 +116,7 @@ class ConfusionMatrix:
     @property
     def notes(self) -> list[str]:
         """What to bear in mind when reading the scores. The table and the report show these too."""
-        return self._record.notes()
+        return notes_on(self._record)
 
     @property
     def threshold(self) -> float | tuple[float, ...] | None:
@@ -214,6 +216,7 @@ class ConfusionMatrix:
         score: ScoreRef = "accuracy",
         average: Default = "auto",
         *,
+        of: ClassRef | None = None,
         cluster: str | None = None,
         level: float = 0.95,
         seed: int = 0,
@@ -226,7 +229,8 @@ class ConfusionMatrix:
         0.03125
         """
         new, old = algebra.aligned(self._record, record_of(before, "paired_test"))
-        return paired.paired_test(new, old, arguments.one_number(new, score, average), cluster, level, seed)
+        of = None if of is None else self._record.name(self._record.classes.find(of))  # aligning can move an index
+        return paired.paired_test(new, old, arguments.one_number(new, score, average, of), cluster, level, seed)
 
     def normalized(self, over: Literal["true", "pred", "all", "actual", "predicted"] = "true") -> Tensor:
         """The counts as shares of their row ("true"), their column ("pred") or the matrix ("all"). Empty ones stay 0.
@@ -298,15 +302,18 @@ class ConfusionMatrix:
         *,
         kind: Literal["matrix", "roc", "pr", "calibration"] = "matrix",
         of: ClassRef | None = None,
+        title: str | None = None,
+        label: str | None = None,
     ) -> "tuple[Figure, Axes]":
-        """A heat map or a curve. With many classes it draws the worst of them. Needs the `plot` extra."""
-        if ax is not None and not hasattr(ax, "figure"):
-            raise TypeError(f"ax must be a matplotlib Axes, but is {ax!r}. For a curve, pass kind='roc'.")
+        """A heat map or a curve. `label` names a curve among others on one `ax`. Needs the `plot` extra."""
+        arguments.check_axes(ax)
         from torch_confmat._views import curve_figure, figure
 
-        if kind == "matrix":
-            return figure.draw(self._record, ax)
-        return curve_figure.draw(self._record, kind, arguments.which(self._record, of), ax)
+        if kind != "matrix":
+            return curve_figure.draw(self._record, kind, arguments.which(self._record, of), ax, title, label)
+        if label is not None:
+            raise ValueError("label names a curve, as with kind='roc'. For the matrix, pass title.")
+        return figure.draw(self._record, ax, title)
 
     def to_pandas(self, table: dataframes.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
         """The matrix, the per-class scores, every confusion, or the kept rows. Needs the `pandas` extra.
@@ -314,6 +321,10 @@ class ConfusionMatrix:
         With `escape_formulas`, a name or id that a spreadsheet would run as a formula gets a leading apostrophe.
         """
         return dataframes.build(self._record, table, escape_formulas)
+
+    def to_markdown(self) -> str:
+        """The printed table."""
+        return as_markdown(text.blocks(self._record))
 
     def to_dict(self) -> dict[str, Any]:
         """The table's figures as plain JSON values, with None for NaN.
@@ -355,7 +366,7 @@ class ConfusionMatrix:
         return comparing.same(self._record, other._record)
 
     def __str__(self) -> str:
-        return text.render(self._record)
+        return as_text(text.blocks(self._record))
 
     def __repr__(self) -> str:
         layout = self._record.layout

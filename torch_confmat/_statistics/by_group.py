@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from torch_confmat._statistics.counts import Counts, UnitCounts, UnitSums
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scorer import divide
+from torch_confmat._statistics.scorer import Ranking, divide
 from torch_confmat._statistics.units import Units
 from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.keys import column_of, factorize
@@ -124,6 +124,24 @@ def value(record: Record, name: Name) -> np.ndarray:
         return name.row.value(record.scorer, name.average)
     values = ByGroup.of(record, name.grouping).each(name)
     return across(name, values, np.ones((len(values), 1)))[0]
+
+
+def over_folds(record: Record, name: Name) -> Name | None:
+    """The mean over folds of a ranking score. Each fold has its own model, so pooling their scores is another thing."""
+    folds = [grouping for grouping in record.groupings if "fold" in grouping.lower()]
+    if not folds or name.grouping or not isinstance(name.row, Ranking):
+        return None
+    return name._replace(text=f"{name.text}_mean_{folds[0]}", across="mean", grouping=folds[0])
+
+
+def clustering(records: Sequence[Record], most: float = math.inf) -> str | None:
+    """The groups to resample where rows will not do: the coarsest grouping that all have, if it has ten or more."""
+    first = records[0]
+    if not (first.wide_rows or any(each.samples is None for each in records)):
+        return None
+    shared = [name for name in first.groupings if all(name in each.groupings for each in records)]
+    sizes = {name: len(ByGroup.of(first, name).keys) for name in shared}
+    return min((name for name, size in sizes.items() if 10 <= size <= most), key=sizes.__getitem__, default=None)
 
 
 def asked_values(record: Record) -> dict[str, tuple[Name, float]]:

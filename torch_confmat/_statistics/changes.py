@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_confmat._counting.layout import Layout
-from torch_confmat._statistics.by_group import value
+from torch_confmat._statistics.by_group import over_folds, value
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import Record, describe_threshold, largest
@@ -121,7 +121,8 @@ def _sizes(record: Record) -> np.ndarray:
 def _asked_of_parts(before: Record, after: Record) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The scores beyond the usual ones that the later one was asked for, where both have them."""
     found = {}
-    for name in after.asked_names().values():
+    asked = list(after.asked_names().values())
+    for name in (*asked, *filter(None, (over_folds(after, each) for each in asked))):
         if name.grouping or name.base not in of_counts(after.policy):
             with contextlib.suppress(NotKept):
                 found[name.text] = value(before, before.own_version(name)), value(after, name)

@@ -56,7 +56,7 @@ def paired_test(after: Record, before: Record, name: Name, cluster: str | None, 
     difference, z = float(value(after, name) - value(before, name)), student.critical(level)
     if not math.isfinite(difference):
         raise ValueError(f"{name.text} has no finite value on these samples, so there is nothing to test.")
-    method, evidence = methods.for_test(after, before, name, cluster), _evidence(new, name)
+    method, evidence = methods.for_test(after, before, name, cluster), evidence_of(new, name)
     if method == "mcnemar":
         low, high, p_value = _mcnemar(int((gain > 0).sum()), int((gain < 0).sum()), len(keys), z)
     elif method == "delong":
@@ -65,7 +65,7 @@ def paired_test(after: Record, before: Record, name: Name, cluster: str | None, 
         low, high, p_value = _resampled(new, old, name, method, difference, level, np.random.default_rng(seed))
     # Even if every unit favours one model, so many tosses of a coin would do that this often.
     p_value = min(1.0, max(p_value, 2.0 ** (1 - evidence), student.SMALLEST_P))
-    span = name.row.high - name.row.low
+    span = name.range[1] - name.range[0]
     if high - low < 1e-12:  # nothing varied, which says little if there are few units
         reach = min(span, 1) * z * z / (evidence + z * z)
         low, high = low - reach, high + reach
@@ -84,7 +84,7 @@ def agreeing(difference: float, low: float, high: float, p_value: float, level: 
     return (end, max(high, end)) if difference > 0 or low > 0 else (min(low, end), end)
 
 
-def _evidence(units: Units, name: Name) -> int:
+def evidence_of(units: Units, name: Name) -> int:
     """How many units can tell two models apart. For a ranking, each class has only its scarcer side."""
     row, only = (name.row.row, [name.row.index]) if isinstance(name.row, OneClass) else (name.row, [])
     if not isinstance(row, Ranking) or isinstance(units, ByGroup):

@@ -8,20 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_confmat._counting import faults
-from torch_confmat._counting.classes import NONE, Classes, listing
+from torch_confmat._counting.classes import NONE, Classes
 from torch_confmat._counting.layout import FAULT_NAMES, FIRST_CELL, Layout
 from torch_confmat._statistics import names as grammar
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
-from torch_confmat._statistics.operating_points import unmet
 from torch_confmat._statistics.own_scores import OwnRow
-from torch_confmat._statistics.ranking import LOOSE_BOUND
-from torch_confmat._statistics.scorer import Policy, Ranking, Scorer, divide
+from torch_confmat._statistics.scorer import Policy, Scorer, divide
 from torch_confmat._statistics.scores import HEADLINE, SCORES, ratio
-from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import Groupings
-from torch_confmat._tallies.keys import SAMPLE
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.part import Kind, P, Parts
 from torch_confmat._tallies.rows import NotKept
@@ -30,10 +25,6 @@ from torch_confmat._tallies.snapshot import Snapshot, find
 from torch_confmat._tallies.span_errors import SpanErrors
 
 _LEFT_OUT = "Left out, since"
-WIDE_ROWS_NOTE = (
-    "Rows held many positions, such as pixels or tokens. Intervals assume independent samples, so here they are "
-    "likely too narrow: count with group_by='sample' or by patient, and use interval(..., cluster=)."
-)
 
 
 class Asked(NamedTuple):
@@ -223,62 +214,6 @@ class Record:
         block = np.zeros((len(classes), 4 if self.multilabel else len(classes)), counts.values.dtype)
         block[rows[inside], columns[inside]] = counts.values[inside]
         return block
-
-    def notes(self) -> list[str]:
-        notes = []
-        if self.invalid:
-            notes.append(f"Left out as invalid: {faults.summarize(self.invalid)}.")
-        if self.policy.entities:
-            notes.append("(none) stands for no entity with the same boundaries, and is in no average.")
-        elif self.has_none_class:
-            notes.append("(none) holds the answers that are no class. Each is a miss, and (none) is in no average.")
-        elif self.policy.ignored is not None:
-            notes.append(f"Ignored as a target: {self.name(self.policy.ignored)}.")
-        if self.layout.kind == "binary":
-            notes.append(f"Precision, recall and F1 are those of the positive class, {self.name(1)}.")
-        elif self.policy.excluded:
-            notes.append(f"Counted, but left out of the averages: {', '.join(map(self.name, self.policy.excluded))}.")
-        if self.multilabel:
-            notes.append("Accuracy is the share of right decisions, over all labels.")
-        if self.wide_rows:
-            notes.append(WIDE_ROWS_NOTE)
-        notes += filter(None, [self.repeated_ids()])
-        if Curves in self.parts:
-            ranked = [name for name in self.asked_names().values() if name.row.needs is Curves]
-            notes += filter(None, map(self.loose_bound, ranked or [self.parse("auroc")]))
-            notes += filter(None, map(self._unmet_floor, ranked))
-        return [*notes, *self.remarks]
-
-    def repeated_ids(self) -> str | None:
-        if self.samples is not None and len(repeated := self.samples.repeated):
-            return (
-                f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
-                "sampler's padding needs real_rows."
-            )
-        if SAMPLE in self.groupings and (repeats := self.part(Groupings).by_name[SAMPLE].repeats):
-            return (
-                f"Repeated ids: {repeats:,}. With group_by='sample', rows that share an id are one group. Give each "
-                "sample an id of its own, across ranks too; a sampler's padding needs real_rows."
-            )
-        return None
-
-    def _unmet_floor(self, name: Name) -> str | None:
-        if name.grouping or not (classes := unmet(name.row, self.scorer, name.average)):
-            return None
-        named = [self.name(index) for index in classes if index is not None]
-        whose = f" for {listing(named)}" if named else ""
-        return f"No threshold meets the floor of {name.base}{whose}, so that score has its worst value."
-
-    def loose_bound(self, name: Name) -> str | None:
-        """What to say of a score that buckets leave too uncertain."""
-        if not isinstance(name.row, Ranking) or name.grouping or self.part(Curves).exact:
-            return None
-        bound = name.row.value_and_bound(self.scorer, name.average)[1].max()
-        if bound <= LOOSE_BOUND:
-            return None
-        return (
-            f"There were too many scores to keep, so they are in buckets: {name.text} may be off by up to {bound:.2g}."
-        )
 
 
 def _find(parts: Parts, remarks: tuple[str, ...], kind: type[P]) -> P:

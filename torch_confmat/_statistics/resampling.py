@@ -25,6 +25,10 @@ Bounds = tuple[np.ndarray, np.ndarray]
 Scoring = Callable[[np.ndarray], np.ndarray]
 
 
+class CannotResample(ValueError):
+    pass
+
+
 def scoring(name: Name, *units: Units) -> Scoring:
     """Over the units of one result, or those of two, one after the other."""
     _refuse_what_cannot_be_resampled(name, units[0])
@@ -38,20 +42,20 @@ def scoring(name: Name, *units: Units) -> Scoring:
 def _refuse_what_cannot_be_resampled(name: Name, units: Units) -> None:
     layout, entries = units.record.layout, len(units.counts.owner)
     if name.across in ("worst", "gap"):
-        raise ValueError(
+        raise CannotResample(
             "The worst group is picked by its own luck, so resampling says little about it or its gap to the best. Use "
             "the mean or the std over groups, or one group's own interval: result.by(grouping)[key].interval(...)."
         )
     if units.copies is None and units.count < 2:
-        raise ValueError(f"Resampling needs at least two {units.called}, but there is {units.count}.")
+        raise CannotResample(f"Resampling needs at least two {units.called}, but there is {units.count}.")
     if entries > MAX_ENTRIES and name.grouping is None:
-        raise ValueError(
+        raise CannotResample(
             f"This would resample {entries:,} cells, past the limit of {MAX_ENTRIES:,}. Use coarser groups with "
             "cluster=, or fewer samples."
         )
     most_classes = MAX_CLASSES if name.per_class(layout.kind) else MAX_CELLS
     if units.copies is not None and (entries > MAX_CELLS or layout.size > most_classes):
-        raise ValueError(
+        raise CannotResample(
             f"This interval would resample {entries:,} cells of {layout.size:,} classes. The limit is {MAX_CELLS:,} "
             f"cells or classes, and {MAX_CLASSES:,} classes with average=None. Accuracy, macro F1 and per-class "
             "proportions have intervals at any size; or use merge_classes."

@@ -5,7 +5,7 @@ import textwrap
 from typing import Any
 
 from torch_confmat._extras import missing
-from torch_confmat._views.text import printable, width
+from torch_confmat._views.tables import printable, width
 
 try:
     import matplotlib
@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise missing("matplotlib", "plot") from error
 
-__all__ = ["Axes", "Figure", "as_typed", "axes", "matplotlib", "wrap"]
+__all__ = ["Axes", "Figure", "as_typed", "axes", "matplotlib", "set_title", "wrap"]
 
 # Tried in turn for the characters that the user's font lacks.
 _FALLBACK_FONTS = (
@@ -45,6 +45,10 @@ def as_typed(names: list[str]) -> dict[str, Any]:
     if not all(name.isascii() for name in names):
         style["family"] = [*matplotlib.rcParams["font.family"], *_installed_fallbacks()]
     return style
+
+
+def set_title(ax: Axes, title: str) -> None:
+    ax.set_title(title, fontsize=11, **as_typed([str(title)]))
 
 
 def wrap(name: str, columns: int, lines: int) -> str:

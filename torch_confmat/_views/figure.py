@@ -7,8 +7,9 @@ import numpy as np
 from torch_confmat._statistics.ordering import most_confused, telling_order
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import divide
-from torch_confmat._views.drawing import Axes, Figure, as_typed, axes, matplotlib, wrap
-from torch_confmat._views.text import amount, describe, headline, width
+from torch_confmat._views.drawing import Axes, Figure, as_typed, axes, matplotlib, set_title, wrap
+from torch_confmat._views.tables import width
+from torch_confmat._views.text import amount, describe, headline
 
 MAX_CLASSES_IN_FULL = 20
 _SHOWN_OF_MANY = 16
@@ -17,10 +18,12 @@ _NAME_COLUMNS, _NAME_LINES = 30, 3
 _CELL_INCHES = 0.42
 
 
-def draw(record: Record, ax: Axes | None) -> tuple[Figure, Axes]:
+def draw(record: Record, ax: Axes | None, title: str | None) -> tuple[Figure, Axes]:
     classes = _classes(record)
     figure, ax = axes(ax, _size(record, classes))
     _fill(record, classes, ax)
+    if title is not None:
+        set_title(ax, title)
     return figure, ax
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from torch_confmat._statistics.by_group import ByGroup
 from torch_confmat._statistics.names import Name
 from torch_confmat._views import groups, text
-from torch_confmat._views.drawing import Axes, Figure, as_typed, axes, wrap
+from torch_confmat._views.drawing import Axes, Figure, as_typed, axes, set_title, wrap
 
 _NAMED = 40
 _BLUE, _ORANGE = "#17609c", "#c85400"
@@ -38,7 +38,7 @@ def draw(by_group: ByGroup, name: Name, ax: Axes | None) -> tuple[Figure, Axes]:
     if not np.isnan(low):
         ax.axvspan(low, high, color=_ORANGE, alpha=0.15, linewidth=0)
         title += f" ({low:.3f} to {high:.3f})"
-    ax.set_title(title, fontsize=11, **as_typed([title]))
+    set_title(ax, title)
     ax.set_xlabel(name.text)
     ax.spines[["top", "right"]].set_visible(False)
     return figure, ax

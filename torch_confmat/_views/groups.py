@@ -15,6 +15,7 @@ from torch_confmat._tallies.keys import Key
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._views import text
 from torch_confmat._views.dataframes import escaped
+from torch_confmat._views.tables import Table, as_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -73,18 +74,18 @@ def _between(low: float, high: float) -> str:
 
 def render(by_group: ByGroup) -> str:
     name, count = telling_score(by_group.record, by_group.name), len(by_group.keys)
-    title = f"{count:,} groups by {text.printable(by_group.name)}"
+    title = f"{count:,} groups by {by_group.name}"
     if count == 0:
-        return f"{title}."
+        return as_text([[f"{title}."]])
     overall, *ends = mean(by_group, name)
     title += f": mean {name.text} {text.number(overall)}" + ("" if math.isnan(ends[0]) else f" ({_between(*ends)})")
     rows = [
         (str(line.key), text.amount(line.size), text.number(line.value), _between(line.low, line.high))
         for line in worst(by_group, name, _PRINTED)
     ]
-    table = text.table([(by_group.name, size_name(by_group), name.text, "95% interval"), *rows])
+    table = Table([(by_group.name, size_name(by_group), name.text, "95% interval"), *rows])
     rest = [f"The worst {_PRINTED} are shown; to_pandas() has all."] * (count > _PRINTED) + notes(by_group, name)
-    return "\n\n".join([title, table, "\n".join(rest)]).rstrip()
+    return as_text([[title], table, rest])
 
 
 def frame(by_group: ByGroup, ignore_empty: bool, escape_formulas: bool) -> "DataFrame":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._statistics.by_group import asked_values
+from torch_confmat._statistics.notes import notes_on
 from torch_confmat._statistics.record import Record
 
 
@@ -43,7 +44,7 @@ def figures(record: Record) -> dict[str, Any]:
         },
         "averages": {each: {name: or_none(record.score(name, each)) for name in names} for each in averages(record)},
         "matrix": None,
-        "notes": record.notes(),
+        "notes": notes_on(record),
     }
     if not record.layout.sparse:
         found["matrix"] = record.block(np.arange(record.layout.size)).reshape(record.layout.shape).tolist()

@@ -50,13 +50,15 @@ def _ladder(record: Record) -> dict[str, Any] | None:
     splits, thresholds = pooled.choices()
     if len(splits) < 2:
         return None
-    _, alarms, _, hits = pooled.cells()[splits].T
+    _, alarms, _, hits = pooled.levels.cells()[splits].T
     along = hits / max(hits[0], 1e-300), alarms / max(alarms[0], 1e-300) + hits / np.maximum(hits + alarms, 1e-300)
     chosen = thresholds[curves.thinned(*along, min(_POINTS, max(10, _LADDER_ENTRIES // (4 * labels))))].tolist()
     ladders = [Ladder(kept, ranking.levels(kept, label)) for label in range(labels)] if labels > 1 else [pooled]
     steps: dict[float, list[Any]] = {at: [ladder.split_at(at) for ladder in ladders] for at in chosen}
     steps = {at: each for at, each in steps.items() if None not in each}
-    cells = np.stack([ladder.levels.cells()[[each[i] for each in steps.values()]] for i, ladder in enumerate(ladders)], 1)
+    cells = np.stack(
+        [ladder.levels.cells()[[each[i] for each in steps.values()]] for i, ladder in enumerate(ladders)], 1
+    )
     return {
         "thresholds": list(steps),
         "cells": [amounts(each.ravel()) for each in cells],

@@ -10,8 +10,9 @@ from torch_confmat._statistics.by_group import ByGroup, asked_values, telling_sc
 from torch_confmat._statistics.intervals import intervals
 from torch_confmat._statistics.methods import needs_rows
 from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.notes import WIDE_ROWS_NOTE, notes_on
 from torch_confmat._statistics.ordering import most_confused
-from torch_confmat._statistics.record import WIDE_ROWS_NOTE, Record, largest
+from torch_confmat._statistics.record import Record, largest
 from torch_confmat._views import groups, summary, text
 from torch_confmat._views.page import curves
 from torch_confmat._views.page.numbers import amounts, figure, figures
@@ -31,7 +32,7 @@ def frame(
     record: Record, gallery: Gallery | None = None, hurry: bool = False, logged: Mapping[str, Any] | None = None
 ) -> Frame:
     """`logged` are the headline's scores as they were, where the record may since have lost parts."""
-    classes, notes = most_confused(record, MAX_CLASSES, worst=MAX_CLASSES // 2), record.notes()
+    classes, notes = most_confused(record, MAX_CLASSES, worst=MAX_CLASSES // 2), notes_on(record)
     if len(classes) < record.layout.size:
         notes.append(f"This page holds the {len(classes):,} worst and most confused of the classes.")
     place = np.full(record.layout.size, -1)

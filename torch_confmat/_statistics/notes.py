@@ -1,0 +1,87 @@
+"""What to bear in mind when reading a result's scores."""
+
+from torch_confmat._counting import faults
+from torch_confmat._counting.classes import listing
+from torch_confmat._statistics.by_group import over_folds, value
+from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.operating_points import unmet
+from torch_confmat._statistics.ranking import LOOSE_BOUND
+from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.scorer import Ranking
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.keys import SAMPLE
+from torch_confmat._tallies.rows import NotKept
+
+WIDE_ROWS_NOTE = (
+    "Rows held many positions, such as pixels or tokens. Intervals assume independent samples, so here they are "
+    "likely too narrow: count with group_by='sample' or by patient, and use interval(..., cluster=)."
+)
+
+
+def notes_on(record: Record) -> list[str]:
+    notes, policy = list[str | None](), record.policy
+    if record.invalid:
+        notes.append(f"Left out as invalid: {faults.summarize(record.invalid)}.")
+    if policy.entities:
+        notes.append("(none) stands for no entity with the same boundaries, and is in no average.")
+    elif record.has_none_class:
+        notes.append("(none) holds the answers that are no class. Each is a miss, and (none) is in no average.")
+    elif policy.ignored is not None:
+        notes.append(f"Ignored as a target: {record.name(policy.ignored)}.")
+    if record.layout.kind == "binary":
+        notes.append(f"Precision, recall and F1 are those of the positive class, {record.name(1)}.")
+    elif policy.excluded:
+        notes.append(f"Counted, but left out of the averages: {', '.join(map(record.name, policy.excluded))}.")
+    if record.multilabel:
+        notes.append("Accuracy is the share of right decisions, over all labels.")
+    if record.wide_rows:
+        notes.append(WIDE_ROWS_NOTE)
+    notes.append(repeated_ids(record))
+    if Curves in record.parts:
+        ranked = [name for name in record.asked_names().values() if name.row.needs is Curves]
+        for name in ranked or [record.parse("auroc")]:
+            notes += [loose_bound(record, name), _unmet_floor(record, name), _pooled_over_folds(record, name)]
+    return [*filter(None, notes), *record.remarks]
+
+
+def repeated_ids(record: Record) -> str | None:
+    if record.samples is not None and len(repeated := record.samples.repeated):
+        return (
+            f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
+            "sampler's padding needs real_rows."
+        )
+    if SAMPLE in record.groupings and (repeats := record.part(Groupings).by_name[SAMPLE].repeats):
+        return (
+            f"Repeated ids: {repeats:,}. With group_by='sample', rows that share an id are one group. Give each "
+            "sample an id of its own, across ranks too; a sampler's padding needs real_rows."
+        )
+    return None
+
+
+def loose_bound(record: Record, name: Name) -> str | None:
+    """What to say of a score that buckets leave too uncertain."""
+    if not isinstance(name.row, Ranking) or name.grouping or record.part(Curves).exact:
+        return None
+    bound = name.row.value_and_bound(record.scorer, name.average)[1].max()
+    if bound <= LOOSE_BOUND:
+        return None
+    return f"There were too many scores to keep, so they are in buckets: {name.text} may be off by up to {bound:.2g}."
+
+
+def _unmet_floor(record: Record, name: Name) -> str | None:
+    if name.grouping or not (classes := unmet(name.row, record.scorer, name.average)):
+        return None
+    named = [record.name(index) for index in classes if index is not None]
+    whose = f" for {listing(named)}" if named else ""
+    return f"No threshold meets the floor of {name.base}{whose}, so that score has its worst value."
+
+
+def _pooled_over_folds(record: Record, name: Name) -> str | None:
+    if not (mean := over_folds(record, name)):
+        return None
+    pooled = f"{name.text} is {value(record, name):.4f} with the scores of all folds pooled"
+    try:
+        return f"{pooled}, and {value(record, mean):.4f} as the mean over the folds ({mean.text})."
+    except NotKept:
+        return f"{pooled}. That is not the mean over the folds, which needs keep_samples=True."
