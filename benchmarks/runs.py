@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 from torch import nn
 
-from benchmarks.measure import duration, extra_bytes, in_fresh_process, seconds, table
+from benchmarks.measure import HONEST_MALLOC, duration, extra_bytes, in_fresh_process, seconds, table
 from torch_confmat import ConfusionMatrix, compare_runs, evaluate
 
 ROWS, CLASSES, SITES = 1000, 10, 5
@@ -142,7 +142,7 @@ def cost(models: int) -> list[float]:
 
 def costs() -> Iterator[list[str]]:
     for models in (5, 10):
-        took, peak = in_fresh_process("benchmarks.runs", "cost", models)
+        took, peak = in_fresh_process("benchmarks.runs", "cost", models, env=HONEST_MALLOC)
         yield [str(models), duration(took), f"{peak / 1e6:.0f} MB"]
 
 

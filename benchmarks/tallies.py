@@ -340,7 +340,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=[*WORKS, "loss", "costs"], default=[*WORKS, "loss", "costs"])
     only = parser.parse_args().only
     torch.set_num_threads(1)
-    against_peers("cpu", ("numba", "bincount"), only=[name for name in only if name in WORKS])
+    if works := [name for name in only if name in WORKS]:
+        against_peers("cpu", ("numba", "bincount"), only=works)
     if "loss" in only:
         head = ["Batch", "Back end", "The counts", "With `log_loss`", "`cross_entropy`", "Added, in `cross_entropy`s"]
         rows = (loss_against_cross_entropy(size, backend) for size in (10, 1000) for backend in ("numba", "bincount"))

@@ -45,6 +45,7 @@ def test_update_runs_on_fake_tensors(name):
 @pytest.mark.parametrize("exact_scores", [curves.MAX_EXACT, 100], ids=["exact", "in buckets"])
 def test_another_device_gives_the_cpus_result(name, exact_scores, monkeypatch):
     monkeypatch.setattr(curves, "MAX_EXACT", exact_scores)
+    monkeypatch.setattr("torch_confmat._tallies.rows.VECTOR", 0)  # so that the softmax rounds alike on both
 
     def counted(device):
         metric, batch, extra = build(name, device, "bincount")

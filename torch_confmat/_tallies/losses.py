@@ -16,6 +16,8 @@ from torch_confmat._tallies.rows import Fact, Request, Rows, actual, fact, proba
 # A value is cut into three whole digits of this base. Digit 2 counts ones, and larger values start at a higher digit.
 _BITS = 24
 _BASE = float(1 << _BITS)
+_NARROW = 32  # batches of up to this many classes are quicker when gathered
+_SHIFTS = _BITS * np.arange(3)[:, None]
 _COUNT, _INFINITE, _FIRST_DIGIT = range(3)
 _UNDERFLOWS = 1e-30  # a float32 probability below this has lost its last digits
 
@@ -126,7 +128,7 @@ class LogLoss(Mean):
 
     @classmethod
     def takes_plain_rows(cls, request: Request) -> bool:
-        return request.rules.multiclass
+        return request.rules.multiclass and request.rules.layout.size > _NARROW
 
     @classmethod
     def add_plain_rows(
@@ -134,13 +136,14 @@ class LogLoss(Mean):
     ) -> None:
         """The same arithmetic in fewer calls, unless a probability has underflowed."""
         given = at_least_float32(preds)
-        shares = given.softmax(1).numpy()[np.arange(len(target)), target.numpy()]
-        if not shares.min() >= _UNDERFLOWS:
+        places = np.arange(0, given.numel(), given.shape[1]) + target.numpy()
+        shares = given.softmax(1).numpy().take(places)
+        if not shares[shares.argmin()] >= _UNDERFLOWS:
             rows = Rows(request, len(target), {"scores": given, "actual": target}, all_counted=True)
             return cls.add_rows(torch.from_numpy(table), rows)
-        units = (np.log(shares, dtype=np.float64) * -(_BASE * _BASE)).astype(np.int64)
-        low, rest, ones = (units & (1 << _BITS) - 1).sum(), (units >> _BITS).sum(), (units >> 2 * _BITS).sum()
-        table[1:6] += len(units), 0, low, rest - (ones << _BITS), ones
+        units = (np.log(shares.astype(np.float64)) * -(_BASE * _BASE)).astype(np.int64)
+        table[1 + _COUNT] += len(units)
+        table[1 + _FIRST_DIGIT : 4 + _FIRST_DIGIT] += np.add.reduce(units >> _SHIFTS & (1 << _BITS) - 1, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,8 @@ from torch_confmat._tallies.keys import is_key_column
 Columns = dict[str, Any]  # tensors, or arrays for what stays on the host
 Fact = Callable[["Rows"], Any]
 
+VECTOR = 16  # float32 values
+
 
 class NotKept(ValueError):
     """The result lacks what a question needs."""
@@ -212,9 +214,17 @@ def probabilities(rows: Rows) -> Tensor:
         # In float32, the CPU rounds the end of a tensor otherwise than the rest, so the batch split would show.
         return (given.double() if given.is_cpu else given).sigmoid().to(given.dtype)
     given = given.contiguous()  # a row must round the same in any layout
-    if devices.is_host(given.device) and not np.isnan((shares := given.softmax(1)).numpy()[:, 0]).any():
+    if devices.is_host(given.device) and not np.isnan((shares := _softmax(given)).numpy()[:, 0]).any():
         return shares
-    return given.clamp(max=torch.finfo(given.dtype).max).softmax(1)  # infinite scores share all the probability
+    return _softmax(given.clamp(max=torch.finfo(given.dtype).max))  # infinite scores share all the probability
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    """On the CPU, torch takes three times as long for a row that is shorter than one vector."""
+    classes = logits.shape[1]
+    if not logits.is_cpu or classes >= VECTOR:
+        return logits.softmax(1)
+    return torch.nn.functional.pad(logits, (0, VECTOR - classes), value=-np.inf).softmax(1)[:, :classes]
 
 
 @fact
