@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
+BIOME := $(VENV)/node_modules/.bin/biome
 
 .PHONY: demo test lint bench gpu-check test-floors check-install
 
@@ -11,10 +12,11 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev $(BIOME)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIOME) check --error-on-warnings
 
 bench: $(VENV)/.dev
 	for name in update tallies everything shortcuts many_classes lightning_epoch device_work views interval_coverage resampling runs; do \
@@ -32,6 +34,9 @@ test-floors:
 
 check-install: $(VENV)/.dev
 	$(BIN)/python .ci/check_install.py $(TORCH)
+
+$(BIOME): | $(VENV)/.dev
+	npm install --silent --prefix $(VENV) @biomejs/biome@2.6.11
 
 # One stamp for each extra. Torch goes in first and by itself, so that no other package chooses its version.
 $(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml

@@ -58,16 +58,16 @@ def test_each_label_has_its_own():
     assert result.to_pandas("samples").loss.tolist() == pytest.approx(each.ravel().tolist())
 
 
-@pytest.mark.parametrize("scores", [["log_loss"], BOTH], ids=["by the shortcut", "gathered"])
+@pytest.mark.parametrize(("scores", "classes"), [(["log_loss"], 41), (BOTH, 11)], ids=["by the shortcut", "gathered"])
 @pytest.mark.parametrize("kind", [ConfusionMetrics, BinaryConfusionMetrics, MultilabelConfusionMetrics])
-def test_any_split_and_any_ranks_give_the_same_bits(kind, scores):
-    logits, target = (torch.tensor(each) for each in noisy_scores(301, 11))
+def test_any_split_and_any_ranks_give_the_same_bits(kind, scores, classes):
+    logits, target = (torch.tensor(each) for each in noisy_scores(301, classes))
     logits[::50] *= 100
     if kind is not ConfusionMetrics:
-        target = functional.one_hot(target)
+        target = functional.one_hot(target, classes)
 
     def new():
-        return kind(*[11] * (kind is not BinaryConfusionMetrics), from_logits=True, scores=scores)
+        return kind(*[classes] * (kind is not BinaryConfusionMetrics), from_logits=True, scores=scores)
 
     merged = fed(new(), logits[100:].T.contiguous().T, target[100:], 1)
     merged.merge_state(fed(new(), logits[:100], target[:100], 100))

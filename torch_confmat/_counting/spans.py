@@ -89,7 +89,7 @@ def check_rows(batch: Batch) -> None:
 def read(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
     """From the (rows, tokens) slots of a matrix of tags to the (rows, 2 * tokens) slots of one of entities.
 
-    Also gives, for each row, its numbers of entities with a wrong boundary, missed and spurious.
+    Also gives, for each row and class, its numbers of entities with a wrong boundary, missed and spurious.
     """
     device, length, count, none = tokens.device, tokens.shape[1], len(tagging.tags), len(tagging.types)
     steps = torch.arange(length, device=device, dtype=torch.int32)
@@ -124,7 +124,9 @@ def read(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor
     first = (heads >> 1).long()
     inside = torch.zeros_like(heads).scatter_add_(-1, first, ends.int()).gather(-1, first)
     apart = (inside * (steps + 1)).cummax(-1).values.flip(0) <= heads >> 1  # no entity of the other side overlaps it
-    return slots.long(), torch.stack([alone[0] & ~apart[0], *(alone & apart)]).sum(-1).T
+    kinds, their_types = torch.stack([alone[0] & ~apart[0], *(alone & apart)], -1), torch.stack([types[0], *types], -1)
+    errors = first.new_zeros(len(tokens), none + 1, 3).scatter_add_(1, their_types.long(), kinds.long())
+    return slots.long(), errors.flatten(1)
 
 
 def _look_up(table: Tensor, index: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch_confmat._statistics.by_group import telling_score
 from torch_confmat._statistics.changes import NO_TEST, Changes, changes
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies import stored
+from torch_confmat._views.page.frame import Earlier
 
 
 def compare(after: Record, before: Record, k: int, average: str | None) -> Changes:
@@ -37,6 +38,13 @@ def compare(after: Record, before: Record, k: int, average: str | None) -> Chang
     return replace(
         found, notes=["No change is marked significant: paired_test says why these cannot be paired.", *notes]
     )
+
+
+def earlier(after: Record, before: Record) -> Earlier:
+    try:
+        return Earlier(before, algebra.aligned(after, before))
+    except ValueError:
+        return Earlier(before, None)
 
 
 def same(a: Record, b: Record) -> bool:

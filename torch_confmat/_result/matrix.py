@@ -335,13 +335,19 @@ class ConfusionMatrix:
         return summary.figures(self._record)
 
     def to_html(
-        self, path: str | os.PathLike[str], *, title: str = "Confusion matrix", show: Callable[[Any], Any] | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "Confusion matrix",
+        show: Callable[[Any], Any] | None = None,
+        before: "ConfusionMatrix | None" = None,
     ) -> Path:
         """Writes one self-contained page, and returns its path. Needs the `report` extra.
 
-        `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake.
+        `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake. `before` adds what changed.
         """
-        return write_atomically(path, page.single(self._record, title, show))
+        earlier = None if before is None else comparing.earlier(self._record, record_of(before, "before"))
+        return write_atomically(path, page.single(self._record, title, show, earlier))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the whole result as JSON, atomically, and returns its path."""

@@ -60,7 +60,7 @@ def _work(units: Units, name: Name) -> int:
         return max(units.count, units.record.layout.cells // 10)
     if units.copies is not None or name.grouping:
         return units.count
-    return units.count * (25 if name.row.needs else max(1, units.record.layout.matrices // 10))
+    return units.count * (25 if name.row.needs is Curves else max(1, units.record.layout.matrices // 10))
 
 
 def _resampled(units: Units, names: list[Name], level: float, seed: int) -> list[Bounds]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from torch_confmat._counting.layout import coalesce
 from torch_confmat._statistics.record import Record, largest
-from torch_confmat._statistics.scorer import divide
 
 
 def most_confused(record: Record, limit: int, worst: int = 0) -> np.ndarray:
@@ -23,29 +23,30 @@ def most_confused(record: Record, limit: int, worst: int = 0) -> np.ndarray:
     return np.sort(np.array(list(chosen)[:limit] or range(limit)))
 
 
-def telling_order(record: Record, classes: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """An order for `classes`, whose counts are `block`: confused classes together, or labels from the lowest F1 up."""
+def telling_order(record: Record, classes: np.ndarray) -> np.ndarray:
+    """`classes` with confused ones together, or labels from the lowest F1 up."""
     if record.multilabel:
-        return np.argsort(record.score("f1", None)[classes], kind="stable")
-    return _confused_together(block, record.scorer.classes.support[classes])
+        return classes[np.argsort(record.score("f1", None)[classes], kind="stable")]
+    return np.concatenate(confused_together(record, classes, len(classes), 20 * len(classes)))
 
 
-def _confused_together(block: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """An order of a square block's classes, by single linkage on the rate of confusion.
+def confused_together(record: Record, classes: np.ndarray, longest: int, pairs: int) -> list[list[int]]:
+    """Chains of these classes, by single linkage on the rate of confusion of the strongest `pairs`.
 
     Chains join from the strongest pair down, each turned so that the pair's two classes end up as near as they can.
     The chain with the stronger first pair goes first, so the worst confusions come at the top left.
     """
-    rates = divide(block, support[:, None], 0)
-    strength = np.triu(rates + rates.T, 1).ravel()
-    chain_of = [[index] for index in range(len(block))]
-    first_joined: dict[int, int] = {}
-    for rank, pair in enumerate(largest(strength, 20 * len(block)).tolist()):
-        a, b = divmod(pair, len(block))
-        if chain_of[a] is chain_of[b]:
+    counts, size = record.counts, record.layout.size
+    among = np.isin(counts.actual, classes) & np.isin(counts.predicted, classes) & ~counts.right
+    low, high = np.sort([counts.actual[among], counts.predicted[among]], 0)
+    both_ways, strength = coalesce(low * size + high, (counts.values / record.row_totals())[among])
+    chain_of = {index: [index] for index in classes.tolist()}
+    joined: dict[int, None] = {}
+    for pair in both_ways[largest(strength, pairs)].tolist():
+        a, b = divmod(pair, size)
+        if chain_of[a] is chain_of[b] or len(chain_of[a]) + len(chain_of[b]) > longest:
             continue
-        first_joined.setdefault(a, rank)
-        first_joined.setdefault(b, rank)
+        joined |= {a: None, b: None}
         if len(chain_of[a]) < len(chain_of[b]):
             a, b = b, a
         long, short = chain_of[a], chain_of[b]
@@ -56,5 +57,4 @@ def _confused_together(block: np.ndarray, support: np.ndarray) -> np.ndarray:
         long[where:where] = short
         for index in short:
             chain_of[index] = long
-    chains = {id(chain_of[index]): chain_of[index] for index in (*first_joined, *range(len(block)))}
-    return np.array([index for chain in chains.values() for index in chain])
+    return list({id(chain_of[index]): chain_of[index] for index in (*joined, *chain_of)}.values())

@@ -106,6 +106,16 @@ class Record:
         return self.counts.values.sum().item()
 
     @cached_property
+    def weight_of_a_row(self) -> float:
+        """What to divide weighted counts by, to have about as many independent rows."""
+        if not self.weighted:
+            return 1.0
+        if self.samples is None:
+            return float(self.counts.values.min())
+        weights = self.samples.entries()[2]
+        return float(weights @ weights / weights.sum())  # as in Kish's effective sample size
+
+    @cached_property
     def scorer(self) -> Scorer:
         part = partial(_find, self.parts, self.remarks)
         return Scorer(self.counts, self.policy, cache(part) if self.parts else part)
@@ -162,7 +172,7 @@ class Record:
         counts, none = self.counts, self.policy.ignored
         types = counts.values[~counts.right & (counts.actual != none) & (counts.predicted != none)].sum().item()
         kinds = ("wrong type", "wrong boundary", "missed", "spurious")
-        return dict(zip(kinds, [types, *self.part(SpanErrors).sums.tolist()], strict=True))
+        return dict(zip(kinds, [types, *self.part(SpanErrors).by_class.sum(0).tolist()], strict=True))
 
     def name(self, index: int) -> str:
         return str(index) if self.names is None else self.names[index]

@@ -145,17 +145,8 @@ def _family(
 ) -> Family:
     """Of those checks that every run has data for. Weights are turned back into about as many rows."""
     held = (sizes > 0).all(0) & ~np.isnan(shares).any(0)
-    rows = sizes[:, held] / np.array([_weight_of_a_row(record) for record in records])[:, None]
+    rows = sizes[:, held] / np.array([record.weight_of_a_row for record in records])[:, None]
     return Family(where, score, [keys[at] for at in np.flatnonzero(held)], shares[:, held], np.maximum(rows, 1))
-
-
-def _weight_of_a_row(record: Record) -> float:
-    if not record.weighted:
-        return 1.0
-    if record.samples is None:
-        return float(record.counts.values.min())
-    weights = record.samples.entries()[2]
-    return float(weights @ weights / weights.sum())  # as in Kish's effective sample size
 
 
 def _as_if_independent(family: Family, records: Sequence[Record], cluster: str | None) -> Family:

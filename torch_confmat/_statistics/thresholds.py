@@ -11,11 +11,12 @@ from torch_confmat._counting.batch import cuts_of
 from torch_confmat._counting.layout import occupied
 from torch_confmat._statistics import ranking
 from torch_confmat._statistics.counts import Counts, UnitCounts, Weighted
+from torch_confmat._statistics.curves import thinned
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.operating_points import at_each_split
 from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record, describe_threshold
-from torch_confmat._statistics.scorer import Scorer, pooled_levels
+from torch_confmat._statistics.scorer import Scorer, divide, pooled_levels
 from torch_confmat._statistics.scores import SCORES
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import Groupings
@@ -33,19 +34,19 @@ class Ladder:
 
     def __init__(self, curves: Curves, levels: ranking.Levels) -> None:
         self._curves, self.levels, self.of_logits = curves, levels, curves.from_logits
-        self._low, self._high = ranking.ends(curves, levels.keys)
+        self.low, self.high = ranking.ends(curves, levels.keys)
 
     def splits_at(self, thresholds: Any) -> Any:
-        return self._high.searchsorted(cuts_of(thresholds, self.of_logits), "right")
+        return self.high.searchsorted(cuts_of(thresholds, self.of_logits), "right")
 
     def split_at(self, threshold: float) -> int | None:
         """None if the threshold falls within a bucket."""
         cut, split = cuts_of(threshold, self.of_logits), int(self.splits_at(threshold))
-        return None if split < len(self._low) and self._low[split] <= cut else split
+        return None if split < len(self.low) and self.low[split] <= cut else split
 
     def choices(self) -> tuple[np.ndarray, np.ndarray]:
         """The splits that a threshold can make while equal to no score, and such a threshold for each."""
-        curves, low, high, keys = self._curves, self._low, self._high, self.levels.keys
+        curves, low, high, keys = self._curves, self.low, self.high, self.levels.keys
         if not len(keys):
             return keys.astype(np.int64), np.empty(0)
         if curves.exact:
@@ -64,6 +65,13 @@ class Ladder:
             sound = np.append(True, high < cuts[1:]) & np.append(cuts[:-1] < low, True)
         splits = np.flatnonzero(sound & (thresholds >= 0) & (thresholds <= 1))
         return splits, thresholds[splits]
+
+    def stops(self, count: int) -> np.ndarray:
+        """About this many of the thresholds, evenly spread along the curves."""
+        splits, thresholds = self.choices()
+        _, alarms, _, hits = self.levels.cells()[splits].T
+        recall, fpr = (divide(each, each.max(initial=0), 0) for each in (hits, alarms))
+        return thresholds[thinned(recall, fpr + divide(hits, hits + alarms, 1), count)]
 
 
 def curves_of(record: Record) -> Curves:

@@ -57,8 +57,7 @@ def pixels(record: Record, heading: str) -> np.ndarray:
 def _classes(record: Record) -> np.ndarray:
     if record.layout.size <= MAX_CLASSES_IN_FULL:
         return np.arange(record.layout.size)
-    classes = most_confused(record, _SHOWN_OF_MANY)
-    return classes[telling_order(record, classes, record.block(classes))]
+    return telling_order(record, most_confused(record, _SHOWN_OF_MANY))
 
 
 def _size(record: Record, shown: np.ndarray) -> tuple[float, float]:

@@ -24,6 +24,8 @@ def amount(value: float) -> str:
 def number(value: float, signed: bool = False) -> str:
     if math.isnan(value):
         return "-"
+    if not signed and round(value, 4) in (0, 1) and 1e-12 < value < 1 - 1e-12:  # rounding must not make it perfect
+        return "<0.0001" if value < 0.5 else ">0.9999"
     return f"{round(value, 4) + 0:{'+' if signed else ''}{'.4f' if abs(value) < 1e9 else '.4g'}}"
 
 
@@ -33,14 +35,14 @@ def unit(record: Record) -> str:
     return "decisions" if record.multilabel else "positions" if record.wide_rows else "samples"
 
 
-def describe(record: Record) -> str:
+def describe(record: Record, with_threshold: bool = True) -> str:
     classes, total = record.layout.size - record.has_none_class, record.total
     size = f"{classes:,} {'labels' if record.multilabel else 'classes'}"
     if record.policy.entities:
         size = f"{classes:,} types"
         total = type(total)(np.delete(record.counts.sums.support, record.policy.ignored or 0).sum())
     found = f"{size}, total weight {amount(total)}" if record.weighted else f"{size}, {amount(total)} {unit(record)}"
-    return found if record.threshold is None else f"{found}, {describe_threshold(record.threshold)}"
+    return f"{found}, {describe_threshold(record.threshold)}" if record.threshold and with_threshold else found
 
 
 def headline(record: Record) -> tuple[str, float]:

@@ -71,10 +71,10 @@ def rivals(scores: Tensor, actual: Tensor) -> np.ndarray:
 
 def entities(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
     """What `spans.read` does in plain torch."""
-    slots, errors = np.zeros((*tokens.shape, 2), np.int64), np.zeros((tokens.shape[0], 3), np.int64)
+    slots, errors = np.zeros((*tokens.shape, 2), np.int64), np.zeros((len(tokens), len(tagging.types) + 1, 3), np.int64)
     scheme = tagging.transitions, tagging.type_of_each_tag, tagging.restarts
     numba_tallies.read_entities(np.ascontiguousarray(tokens.numpy()), *scheme, slots, errors)
-    return torch.from_numpy(slots.reshape(len(slots), -1)), torch.from_numpy(errors)
+    return torch.from_numpy(slots.reshape(len(slots), -1)), torch.from_numpy(errors).flatten(1)
 
 
 def add_to_buckets(

@@ -122,7 +122,7 @@ def read_entities(
             if firsts[0, i] >= 0:
                 slots[row, i, 0] = FIRST_CELL + actual * (none + 1) + (predicted if matched else none)
                 if not matched:
-                    errors[row, 0 if covered[1, firsts[0, i] : i + 1].any() else 1] += 1
+                    errors[row, actual, 0 if covered[1, firsts[0, i] : i + 1].any() else 1] += 1
             if firsts[1, i] >= 0 and not matched:
                 slots[row, i, 1] = FIRST_CELL + none * (none + 1) + predicted
-                errors[row, 2] += not covered[0, firsts[1, i] : i + 1].any()
+                errors[row, predicted, 2] += not covered[0, firsts[1, i] : i + 1].any()

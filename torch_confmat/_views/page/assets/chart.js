@@ -1,50 +1,151 @@
 // A line chart with axes. It is laid out in percentages, so it fits any width without being measured.
 
+import { h } from "./dom.js";
+import { range } from "./numbers.js";
+import { passing, pointAt } from "./view.js";
+
+/**
+ * Each of the `lines` has a `kind` of colour and `points` of x and y. A point with `text` is read out under the pointer
+ * or the arrow keys, one with `open` can be chosen, and one with `mark` gets a dot of that class.
+ * `x` and `y` have the axis's `name`, and may say that it is for `whole` numbers, a `share`, or ends `tight` at the data.
+ */
+export function chart({ id, title, x, y, lines }) {
+  const drawn = lines.map((line) => ({ ...line, points: line.points.filter(isDrawable) }));
+  const points = drawn.flatMap((line) => line.points.map((point) => ({ ...point, kind: line.kind })));
+  if (points.length === 0) return null;
+  const scale = {
+    x: axis(
+      x,
+      points.map((point) => point.x),
+    ),
+    y: axis(
+      y,
+      points.map((point) => point.y),
+    ),
+  };
+  const readable = points.filter((point) => point.text);
+  const pointed = readable[passing.pointed.get(id)];
+
+  const description = {
+    role: "img",
+    tabindex: 0,
+    "aria-label": `${y.name} against ${x.name}. Arrow keys read it out.`,
+  };
+  const plot = h(
+    "svg",
+    { id, class: pointed?.open && "opens", ...description, ...chartEvents(id, readable, scale) },
+    h("rect", { class: "area", width: "100%", height: "100%" }),
+    h("g", null, axisMarks(scale)),
+    h(
+      "svg",
+      { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+      drawn.map((line) => polyline(line, scale)),
+    ),
+    h(
+      "g",
+      null,
+      points.map((point) => markOf(point, scale)),
+    ),
+    pointed && dot(pointed, "pointed", scale),
+  );
+  const labelled = drawn.filter((line) => line.label && line.points.length > 0);
+  const legend = labelled.map((line) => h("span", { class: `key ${line.kind}` }, line.label));
+  return h(
+    "figure",
+    { id: `${id}-figure` },
+    h("figcaption", null, h("strong", null, title), legend),
+    h("div", { class: "plot" }, plot),
+    h("p", { class: "quiet readout", "aria-live": "polite" }, pointed?.text),
+  );
+}
+
+function isDrawable({ x, y }) {
+  return Number.isFinite(x) && Number.isFinite(y);
+}
+
+function axis({ name, whole, share, tight }, values) {
+  let low = share ? 0 : values.reduce((a, b) => Math.min(a, b));
+  let high = share ? 1 : values.reduce((a, b) => Math.max(a, b));
+  if (high - low <= 1e-9 * Math.abs(high)) {
+    const room = whole ? 1 : Math.abs(high) / 20 || 0.05;
+    [low, high] = [low >= 0 ? Math.max(0, low - room) : low - room, high + room];
+  }
+  const all = ticks(low, high, whole);
+  const marks = tight ? all.filter((mark) => mark >= low && mark <= high) : all;
+  const [start, end] = tight ? [low, high] : [all[0], all.at(-1)];
+  return { name, marks, place: (value) => (100 * (value - start)) / (end - start) };
+}
+
+/** About five round numbers that span the range. */
 function ticks(low, high, whole) {
-  const raw = (high - low) / 5, power = 10 ** Math.floor(Math.log10(raw));
-  const step = Math.max(whole ? 1 : 0, power * [1, 2, 5, 10].find((each) => each * power >= raw * 0.999));
-  const first = Math.floor(low / step + 1e-9), last = Math.ceil(high / step - 1e-9);
+  const rough = (high - low) / 5;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = Math.max(whole ? 1 : 0, power * [1, 2, 5, 10].find((each) => each * power >= rough * 0.999));
+  const [first, last] = [Math.floor(low / step + 1e-9), Math.ceil(high / step - 1e-9)];
   return range(last - first + 1).map((index) => Number(((first + index) * step).toPrecision(12)));
 }
 
-function axis(values, whole) {
-  const low = values.reduce((a, b) => Math.min(a, b)), high = values.reduce((a, b) => Math.max(a, b));
-  const pad = high - low > 1e-9 * Math.abs(high) ? 0 : whole ? 1 : Math.abs(high) / 20 || 0.05;
-  const marks = ticks(low >= 0 ? Math.max(0, low - pad) : low - pad, high + pad, whole);
-  return { marks, place: (value) => (100 * (value - marks[0])) / (marks.at(-1) - marks[0]) };
+function axisMarks({ x, y }) {
+  const label = (mark) =>
+    mark.toLocaleString("en-US", { maximumFractionDigits: 8, notation: mark >= 1e5 ? "compact" : "standard" });
+  const gridLine = (mark) => {
+    const top = `${100 - y.place(mark)}%`;
+    return [
+      h("line", { x2: "100%", y1: top, y2: top }),
+      h("text", { x: -6, y: top, dy: 4, "text-anchor": "end" }, label(mark)),
+    ];
+  };
+  const below = (left, dy, text) => h("text", { x: `${left}%`, y: "100%", dy, "text-anchor": "middle" }, text);
+  return [
+    y.marks.map(gridLine),
+    x.marks.map((mark) => below(x.place(mark), 17, label(mark))),
+    below(50, 34, x.name),
+    h("text", { x: -40, y: -12 }, y.name),
+  ];
 }
 
-// A line has `points` of {x, y}. With `text` a point is read out on hover, with `open` it can be clicked, and `mark` is its class.
-function chart({ title, across, up, lines, unit = false, wholeX = false, wholeY = false }) {
-  lines = lines.map((line) => ({ ...line, points: line.points.filter((point) => point.x != null && point.y != null) }));
-  const all = lines.flatMap((line) => line.points.map((point) => ({ ...point, kind: line.kind })));
-  if (!all.length) return null;
-  const [x, y] = [["x", wholeX], ["y", wholeY]].map(([key, whole]) => axis(unit ? [0, 1] : all.map((point) => point[key]), whole));
-  const left = (value) => `${x.place(value)}%`, top = (value) => `${100 - y.place(value)}%`;
-  const dot = (point, kind) => h("circle", { cx: left(point.x), cy: top(point.y), r: 3, class: kind });
-  const readout = h("p", { class: "quiet readout" }), hovered = h("g"), readable = all.filter((point) => point.text);
+function polyline(line, scale) {
+  const points = line.points.map(({ x, y }) => `${scale.x.place(x)},${100 - scale.y.place(y)}`);
+  return !line.loose && h("polyline", { class: line.kind, points: points.join(" ") });
+}
 
+function positionOf(point, scale) {
+  return [`${scale.x.place(point.x)}%`, `${100 - scale.y.place(point.y)}%`];
+}
+
+function dot(point, kind, scale) {
+  const [cx, cy] = positionOf(point, scale);
+  return h("circle", { cx, cy, r: 3, class: kind });
+}
+
+function markOf(point, scale) {
+  if (point.mark == null) return null;
+  const [x, y] = positionOf(point, scale);
+  const tag = point.tag && h("text", { class: "tag", x, y, dy: -11, "text-anchor": "middle" }, point.tag);
+  return [dot(point, `${point.kind} ${point.mark}`, scale), tag];
+}
+
+function chartEvents(id, points, scale) {
   const nearest = (event) => {
-    const box = plot.querySelector(".area").getBoundingClientRect();
-    const distance = (point) => Math.hypot(box.left + (box.width * x.place(point.x)) / 100 - event.clientX, box.bottom - (box.height * y.place(point.y)) / 100 - event.clientY);
-    return readable.reduce((a, b) => (distance(b) <= distance(a) ? b : a), readable[0]);
+    const box = event.currentTarget.querySelector(".area").getBoundingClientRect();
+    const distances = points.map(({ x, y }) => {
+      const across = box.left + (box.width * scale.x.place(x)) / 100 - event.clientX;
+      return Math.hypot(across, box.bottom - (box.height * scale.y.place(y)) / 100 - event.clientY);
+    });
+    return distances.lastIndexOf(distances.reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY));
   };
-  const hover = (point) => {
-    readout.textContent = point?.text ?? "";
-    hovered.replaceChildren(point ? dot(point, "hovered") : "");
-    plot.style.cursor = point?.open ? "pointer" : "";
+  const onkeydown = (event) => {
+    const at = passing.pointed.get(id);
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (event.key === "Enter") points[at]?.open?.();
+    if (!step) return;
+    event.preventDefault();
+    pointAt(event.currentTarget, id, at == null ? 0 : (at + step + points.length) % points.length);
   };
-  const pointer = { onpointermove: (event) => hover(nearest(event)), onpointerleave: () => hover(), onclick: (event) => nearest(event)?.open?.() };
-  const path = (line) => line.points.map((point) => `${x.place(point.x)},${100 - y.place(point.y)}`).join(" ");
-  const plot = h("svg", { role: "img", "aria-label": `${up} against ${across}`, ...pointer },
-    h("rect", { class: "area", width: "100%", height: "100%" }),
-    y.marks.map((mark) => [h("line", { x2: "100%", y1: top(mark), y2: top(mark) }), h("text", { x: -6, y: top(mark), dy: 4, "text-anchor": "end" }, mark.toLocaleString("en-US", { maximumFractionDigits: 8, notation: mark >= 1e5 ? "compact" : "standard" }))]),
-    x.marks.map((mark) => h("text", { x: left(mark), y: "100%", dy: 17, "text-anchor": "middle" }, mark.toLocaleString("en-US"))),
-    h("text", { x: "50%", y: "100%", dy: 34, "text-anchor": "middle" }, across),
-    h("text", { x: -40, y: -12 }, up),
-    h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, lines.filter((line) => !line.loose).map((line) => h("polyline", { class: line.kind, points: path(line) }))),
-    all.filter((point) => point.mark != null).map((point) => [dot(point, `${point.kind} ${point.mark}`), point.tag && h("text", { class: "tag", x: left(point.x), y: top(point.y), dy: -11, "text-anchor": "middle" }, point.tag)]),
-    hovered);
-  const legend = lines.filter((line) => line.label && line.points.length).map((line) => h("span", { class: `key ${line.kind}` }, line.label));
-  return h("figure", null, h("figcaption", null, h("strong", null, title), legend), h("div", { class: "plot" }, plot), readout);
+  return {
+    onkeydown,
+    onpointermove: (event) => pointAt(event.currentTarget, id, nearest(event)),
+    onpointerleave: (event) => pointAt(event.currentTarget, id, undefined),
+    onclick: (event) => points[nearest(event)]?.open?.(),
+  };
 }

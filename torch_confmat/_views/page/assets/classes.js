@@ -1,44 +1,98 @@
-// Every class's scores, to sort and search.
+// Every class's scores, worst first, to sort and search.
 
-const searchable = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
+import { h } from "./dom.js";
+import { amount, scoreText } from "./format.js";
+import { WHOLE_MATRIX } from "./matrix_window.js";
+import { compare, range } from "./numbers.js";
+import { nudge, selectClass } from "./view.js";
+import { caveat, columnCaveats, controls, growing, link, named, quiet, sideways, table } from "./widgets.js";
 
-function classTable(result) {
-  const errors = result.yesOrNo ? ["false negatives", "false positives"] : ["missed", "false alarms"];
-  const counts = { support: (place) => result.support(place), ...(result.kind !== "binary" && { [errors[0]]: (place) => result.misses[place], [errors[1]]: (place) => result.alarms[place], errors: (place) => result.misses[place] + result.alarms[place] }) };
-  const scores = Object.fromEntries(Object.entries(result.classScores).map(([name, values]) => [name, (place) => values[place]]));
-  const columns = { [result.noun]: (place) => place, ...scores, ...counts };
-  const key = Object.hasOwn(columns, view.sort) ? view.sort : "f1", down = view.down === "1";
-  const words = searchable(view.search ?? "").split(" ");
-  const places = [...new Set([...result.worst, ...range(result.names.length)])].filter((place) =>
-    !(result.kind === "entities" && place === result.ignored) && words.every((word) => !word || searchable(result.names[place]).includes(word)));
-  // The first order is that of the printed table, where a 0/0 does not count as bad.
-  if (view.sort != null) places.sort((a, b) => (columns[key](a) == null) - (columns[key](b) == null) || (down ? -1 : 1) * (columns[key](a) - columns[key](b)));
-
-  const head = (name, column) => h("th", { scope: "col", class: column ? "figure" : "words", "aria-sort": name === key && (down ? "descending" : "ascending") },
-    link(`sort-${column}`, { sort: name, down: (name === key ? !down : name in counts) ? "1" : null }, name));
-  const starred = Object.fromEntries(Object.entries(result.undefined).map(([name, each]) => [name, new Set(each)]));
-  const open = (place) => {
-    const button = link(`class-${place}`, { class: result.names[place], ...NO_CELL }, named(result.names[place]));
-    button.addEventListener("click", () => (document.getElementById("focus").scrollIntoView({ block: "nearest" }), document.getElementById("focus-title").focus()));
-    return button;
+export function classesPanel(shown) {
+  const { result, view } = shown;
+  const columns = [...scoreColumns(shown), ...countColumns(shown)];
+  const places = sortedPlaces(shown, columns);
+  const heads = [{ key: result.noun }, ...columns].map((column, at) => sortingHead(view, column, at));
+  const row = (place) => {
+    const pressed = { "aria-pressed": String(place === shown.selected.class) };
+    const opening = link(`class-${place}`, selectClass(result.names[place]), named(result.names[place]), pressed);
+    return [opening, ...columns.map((column) => column.text(place))];
   };
-  const row = (place) => [open(place),
-    ...Object.keys(scores).map((name) => score(scores[name](place)) + (starred[name].has(place) ? "*" : "")),
-    ...Object.values(counts).map((get) => amount(get(place)))];
-  if (!places.length) return quiet("No name matches.");
+  const step = result.names.length > WHOLE_MATRIX ? 8 : WHOLE_MATRIX;
+  const oninput = (event) => nudge({ search: event.target.value || null });
+  const search = h("input", { id: "search", type: "search", class: "grow", value: view.search, oninput });
   return [
-    growing("classes", places, 25, (some) => scrolling("Scores", table(Object.keys(columns).map(head), some.map(row)), "wide")),
-    quiet(places.some((place) => Object.values(starred).some((each) => each.has(place))) && "* 0/0, scored as zero_division says. ",
-      places.some((place) => Object.values(scores).some((get) => get(place) == null)) && "– Not seen, ignored or undefined, and left out of the averages."),
+    h("h2", null, view.sort == null ? `The ${result.nouns}, worst first` : `The ${result.nouns}`),
+    result.names.length > 10 && controls("search-controls", h("label", { class: "grow" }, "Search", search)),
+    places.length === 0 && quiet("No name matches."),
+    growing(
+      "class-list",
+      places,
+      step,
+      (some) => some.length > 0 && sideways("class-table", table(heads, some.map(row))),
+    ),
+    caveat(shown, shown.follows),
+    columnCaveats(shown),
+    marksExplained(shown.columns, places),
   ];
 }
 
-sections.classes = (result) => {
-  const list = h("div", null, classTable(result));
-  const oninput = (event) => (go({ search: event.target.value || null }, []), list.replaceChildren(h("div", null, classTable(result))));
+function scoreColumns({ columns }) {
+  return columns.map(({ key, values, starred }) => ({
+    key,
+    value: (place) => values[place],
+    text: (place) => scoreText(values[place]) + (starred.has(place) ? "*" : ""),
+  }));
+}
+
+/** What a class's false negatives and false positives are called. For entities, "missed" is one kind of the first. */
+export function errorNames({ kind }) {
+  if (kind === "entities") return ["not found", "wrongly predicted"];
+  return kind === "multilabel" ? ["false negatives", "false positives"] : ["missed", "false alarms"];
+}
+
+function countColumns({ result, counts }) {
+  const [missed, alarms] = errorNames(result);
+  const column = (key, value) => ({ key, value, text: (place) => amount(value(place)), largestFirst: true });
   return [
-    h("h2", null, { label: "Labels", type: "Types", class: "Classes" }[result.noun]),
-    result.names.length > 10 && h("div", { class: "controls" }, h("label", { class: "grow" }, "Search", h("input", { id: "search", type: "search", value: view.search, oninput }))),
-    list,
+    column("support", (place) => counts.support(place)),
+    column(missed, (place) => counts.classes[place].fn),
+    column(alarms, (place) => counts.classes[place].fp),
+    column("errors", (place) => counts.classes[place].fn + counts.classes[place].fp),
   ];
-};
+}
+
+function searchable(text) {
+  const withoutAccents = text.normalize("NFKD").replace(/\p{M}/gu, "");
+  return withoutAccents.toLowerCase().replace(/[\s_-]+/g, " ");
+}
+
+function sortedPlaces({ result, counts, view }, columns) {
+  const words = searchable(view.search ?? "")
+    .split(" ")
+    .filter(Boolean);
+  const matches = (place) => words.every((word) => searchable(result.names[place]).includes(word));
+  const all = [...new Set([...counts.worst, ...range(result.names.length)])];
+  const places = all.filter((place) => !(result.hasNoneClass && place === result.ignored) && matches(place));
+  const value = view.sort === result.noun ? Number : columns.find(({ key }) => key === view.sort)?.value;
+  return value ? places.sort((a, b) => compare(value(a), value(b), view.down === "1")) : places;
+}
+
+function sortingHead(view, { key, largestFirst }, at) {
+  const [isSorted, down] = [key === (view.sort ?? "f1"), view.down === "1"];
+  const change = { sort: key, down: (isSorted ? !down : largestFirst) ? "1" : null };
+  const direction = isSorted && (down ? "descending" : "ascending");
+  return h(
+    "th",
+    { scope: "col", class: at ? "figure" : "words", "aria-sort": direction },
+    link(`sort-${at}`, change, key),
+  );
+}
+
+function marksExplained(columns, places) {
+  const somewhere = (test) => columns.some((column) => places.some((place) => test(column, place)));
+  return quiet(
+    somewhere(({ starred }, place) => starred.has(place)) && "* 0/0, scored as zero_division says. ",
+    somewhere(({ values }, place) => Number.isNaN(values[place])) &&
+      "– Not seen, ignored or undefined, and in no average.",
+  );
+}

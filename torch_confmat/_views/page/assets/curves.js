@@ -1,57 +1,83 @@
-// The ROC, precision-recall and calibration curves, and the slider that moves the matrix along them.
+// The ROC, precision-recall and calibration curves, each with its score.
 
-function pooledAt(result, cells) {
-  const labels = result.multilabel && result.selectedClass != null ? [result.selectedClass] : result.ladder.pooled;
-  const [tn, fp, fn, tp] = range(4).map((outcome) => sum(labels.map((label) => cells(4 * label + outcome))));
-  return { fp, fn, fpr: fp / (fp + tn), recall: tp / (tp + fn), precision: tp / (tp + fp), f1: (2 * tp) / (2 * tp + fp + fn) };
-}
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { amount, percent, scoreText } from "./format.js";
+import { asNumber } from "./numbers.js";
+import { pooledSums } from "./scores.js";
+import { caveat, named, quiet } from "./widgets.js";
 
-function rankingCharts(result) {
-  const own = result.curves[result.selectedClass], shown = own ?? result.curves.all;
-  const moved = result.moved && (own || !result.multilabel || result.selectedClass == null) && pooledAt(result, (cell) => result.moved[cell]);
-  const label = own ? view.class : result.kind === "binary" ? null : "all pooled";
-  const one = (kind, title, across, up, at) => {
-    const point = (x, y, more) => ({ x, y, text: `${across} ${score(x)}, ${up} ${score(y)}`, ...more });
-    const lines = [
-      { kind: "guide", points: kind === "roc" ? [{ x: 0, y: 0 }, { x: 1, y: 1 }] : [] },
-      { kind: "line-0", label, points: shown[kind][0].map((x, index) => point(x, shown[kind][1][index])) },
-      { kind: "line-3", label: "as counted", points: [point(...shown[`${kind}At`], { mark: "large" })] },
-      { kind: "line-1", label: "slider", points: at && !at.some(Number.isNaN) ? [point(...at, { mark: "large" })] : [] },
-    ];
-    return chart({ title, across, up, lines, unit: true });
-  };
-  return [one("roc", "ROC", "false positive rate", "recall", moved && [moved.fpr, moved.recall]), one("pr", "Precision and recall", "recall", "precision", moved && [moved.recall, moved.precision])];
-}
-
-function calibrationChart([confidence, frequency, count]) {
-  const points = confidence.map((x, bin) => ({ x, y: frequency[bin], mark: "", text: `confidence ${score(x)}: true in ${percent(frequency[bin])} of ${amount(count[bin])}` }));
-  const lines = [{ kind: "guide", points: [{ x: 0, y: 0 }, { x: 1, y: 1 }] }, { kind: "line-0", points }];
-  return chart({ title: "Calibration", across: "confidence", up: "came true", lines, unit: true });
-}
-
-function thresholdSlider(result, redraw) {
-  const { thresholds } = result.ladder, counted = result.threshold?.[0] ?? 0.5, output = h("output", { for: "threshold" });
-  const start = () => (result.moved ? thresholds.indexOf(Number(view.threshold)) : Math.max(0, thresholds.findLastIndex((each) => each <= counted)));
-  const read = () => {
-    const at = pooledAt(result, (cell) => (result.moved ? result.moved[cell] : result.count(cell)));
-    const where = result.moved ? rough(Number(view.threshold)) : "as counted";
-    slider.setAttribute("aria-valuetext", where);
-    output.textContent = `${where}: precision ${score(at.precision)}, recall ${score(at.recall)}, F1 ${score(at.f1)}; ${amount(at.fp)} false positives, ${amount(at.fn)} false negatives`;
-  };
-  const move = (threshold) => (go({ threshold }, ["matrix", "mistakes"]), read(), redraw());
-  const slider = h("input", { id: "threshold", type: "range", min: 0, max: thresholds.length - 1, value: start(), oninput: () => move(thresholds[slider.value]) });
-  const reset = h("button", { id: "reset", type: "button", onclick: () => (move(null), (slider.value = start())) }, "Reset");
-  read();
-  return [h("div", { class: "controls" }, h("label", { class: "grow" }, "Threshold", slider), reset), h("p", null, output)];
-}
-
-sections.curves = (result) => {
-  if (!result.curves && !result.calibration) return null;
-  const charts = h("div", { class: "charts" });
-  const redraw = () => charts.replaceChildren(...[...(result.curves ? rankingCharts(result) : []), result.calibration && calibrationChart(result.calibration)].filter(Boolean));
-  redraw();
-  const lacking = result.curves && result.kind !== "binary" && result.selectedClass != null && !result.curves[result.selectedClass];
-  // The slider moves the matrix, so the two stay in sight of each other.
-  document.getElementById("curves").classList.toggle("sliding", Boolean(result.ladder));
-  return [h("h2", null, "Curves"), result.ladder && thresholdSlider(result, redraw), charts, lacking && quiet(`This page holds the curves of the worst ${Object.keys(result.curves).length - 1} only.`)];
+const DIAGONAL = {
+  kind: "guide",
+  points: [
+    { x: 0, y: 0 },
+    { x: 1, y: 1 },
+  ],
 };
+
+export function curvesPanel(shown) {
+  const { curves, result, selected } = shown;
+  if (!curves) return null;
+  const lacksOwn = curves.roc && result.kind !== "binary" && selected.subject != null && curves.place == null;
+  return [
+    h("h2", null, "Curves"),
+    h(
+      "div",
+      { class: "charts" },
+      curves.roc && rankingCharts(curves),
+      curves.calibration && calibrationChart(curves.calibration),
+    ),
+    curves.roc &&
+      quiet("ROC and precision are of ", whoseCurves(result, curves.place), ". The dot is what the matrix holds."),
+    lacksOwn && h("p", { class: "caveat" }, `This page holds the own curves of only the worst ${result.nouns}.`),
+    curves.calibration && calibrationVerdict(result, curves),
+    caveat(shown, curves.follows),
+  ];
+}
+
+function whoseCurves(result, place) {
+  if (result.kind === "binary") return ["the positive class, ", named(result.names[1])];
+  return place == null ? `all ${result.nouns} pooled (micro)` : named(result.names[place]);
+}
+
+function rankingCharts({ roc, pr, counts, place }) {
+  const { tp, fp, fn, tn } = pooledSums(counts, place == null ? undefined : [place]);
+  const recall = tp / (tp + fn);
+  return [
+    rankingChart("roc", "AUROC", roc, ["false positive rate", "recall"], [fp / (fp + tn), recall]),
+    rankingChart("pr", "Average precision", pr, ["recall", "precision"], [recall, tp / (tp + fp)]),
+  ];
+}
+
+function rankingChart(id, scoreName, curve, [across, up], now) {
+  const point = (x, y) => ({ x, y, text: `${across} ${scoreText(x)}, ${up} ${scoreText(y)}` });
+  const lines = [
+    ...(id === "roc" ? [DIAGONAL] : []),
+    { kind: "line-0", points: curve.x.map((x, at) => point(asNumber(x), asNumber(curve.y[at]))) },
+    { kind: "line-1", points: [{ ...point(...now), mark: "large" }] },
+  ];
+  const title = `${scoreName} ${scoreText(curve.area)}`;
+  return chart({ id, title, lines, x: { name: across, share: true }, y: { name: up, share: true } });
+}
+
+function calibrationChart({ x, y, count, ece }) {
+  const points = x.map((confidence, bin) => {
+    const text = `${percent(confidence)} sure: true in ${percent(y[bin])} of ${amount(count[bin])}`;
+    return { x: confidence, y: y[bin], mark: "", text };
+  });
+  return chart({
+    id: "calibration",
+    title: `ECE ${scoreText(ece)}`,
+    lines: [DIAGONAL, { kind: "line-0", points }],
+    x: { name: "confidence", share: true },
+    y: { name: "came true", share: true },
+  });
+}
+
+function calibrationVerdict(result, { calibration, calibrated }) {
+  const { stated, right, verdict } = calibration;
+  const whose = result.kind === "multiclass" ? "the top score, over all classes" : whoseCurves(result, calibrated);
+  const judgement = verdict ? `${verdict}-confident` : "not clearly over- or under-confident";
+  const figures = `it is ${percent(stated)} sure on average, and right ${percent(right)} of the time`;
+  return quiet("Calibration is of ", whose, `. The model is ${judgement}: ${figures}.`);
+}

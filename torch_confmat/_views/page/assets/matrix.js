@@ -1,95 +1,187 @@
 // Where does it fail: the matrix, or a part of it with everything else summed, so that no error is out of sight.
 
-const WHOLE = 24, PART = 16;
+import { remainder } from "./counts.js";
+import { h } from "./dom.js";
+import { amount, percent, shortened } from "./format.js";
+import { matrixWindow, ordersOf, WHOLE_MATRIX } from "./matrix_window.js";
+import { sum } from "./numbers.js";
+import { OUTCOMES } from "./result.js";
+import { go, NO_CELL, passing, pointAt, selectCell, selectClass } from "./view.js";
+import { button, caveat, cellTitle, choice, controls, link, moveTo, named, quiet, sideways } from "./widgets.js";
 
-// From the worst class down, each followed by the one that it is most confused with.
-function worstFirst(result) {
-  const partner = new Map();
-  for (const [row, column] of result.multilabel ? [] : result.confusions.map((cell) => result.split(cell))) {
-    if (!partner.has(row)) partner.set(row, column);
-    if (!partner.has(column)) partner.set(column, row);
-  }
-  const paired = result.worst.flatMap((place) => [place, partner.get(place) ?? place]);
-  return [...new Set([...paired, ...range(result.names.length)])];
-}
+const SCALES = [
+  ["counts", "Counts"],
+  ["row", "Share of actual"],
+  ["column", "Share of predicted"],
+];
+const OTHERS = "all others";
 
-function shownClasses(result, order) {
-  const ordered = order === "worst" ? (result.worstFirst ??= worstFirst(result)) : range(result.names.length);
-  if (ordered.length <= WHOLE) return { shown: ordered };
-  const pages = Math.ceil(ordered.length / PART), page = Math.max(0, Math.min(pages - 1, Number(view.page) || 0));
-  const shown = ordered.slice(page * PART, (page + 1) * PART), cell = result.selectedCell;
-  const wanted = cell == null ? [] : result.split(cell).slice(0, result.multilabel ? 1 : 2);
-  const centre = result.selectedClass ?? (wanted.every((place) => shown.includes(place)) ? null : wanted[0]);
-  if (centre == null) return { shown, page, pages };
-  const near = result.multilabel ? shown : result.confusions.map((each) => result.split(each)).filter((pair) => pair.includes(centre)).flat();
-  const around = [...new Set([centre, ...near])].slice(0, PART);
-  return { shown: [...new Set([...around, ...wanted])], centre };
-}
-
-function matrixTable(result, shown, readout) {
-  const moved = result.moved, count = (cell) => (moved ? moved[cell] : result.count(cell));
-  const scale = view.scale ?? "counts", names = shortened(shown.map((place) => result.names[place]));
-  const columns = result.multilabel ? [3, 2, 1, 0] : shown, partial = !result.multilabel && (shown.length < result.names.length || sum(result.counts) < result.total * (1 - 1e-9));
-  const ofPredicted = (cell) => count(cell) / (result.yesOrNo ? count(cell) + count(cell ^ 2) : result.predicted(cell % result.width));
-  const describe = (cell) => [result.title(cell), `: ${amount(count(cell))}, ${percent(result.share(cell, count))} of actual, ${percent(ofPredicted(cell))} of predicted`];
-  const say = (cell) => readout.replaceChildren(h("span", null, cell == null ? null : describe(cell)));
-  const paint = (value, share, wrong) => ({ class: value ? (wrong ? "wrong" : "right") : "none", style: `--share:${wrong ? 0.1 + 0.9 * Math.sqrt(share || 0) : 0.8 * (share || 0)}` });
-  const selected = result.selectedCell, visible = shown.flatMap((row) => columns.map((column) => row * result.width + column));
-  const entry = visible.includes(selected) ? selected : visible[0];
-
-  const box = (cell) => {
-    const share = scale === "column" ? ofPredicted(cell) : result.share(cell, count);
-    const text = scale === "counts" ? amount(count(cell)) : percent(share);
-    const events = { onclick: () => go(cell === selected ? NO_CELL : result.selecting(cell)), onfocus: () => say(cell), onpointermove: (event) => (event.movementX || event.movementY) && say(cell) };
-    const label = h("span", null, describe(cell)).textContent;
-    return h("td", paint(count(cell), share, result.wrong(cell)),
-      h("button", { id: `cell-${cell}`, type: "button", tabindex: cell === entry ? 0 : -1, "aria-pressed": `${cell === selected}`, "aria-label": label, ...events },
-        count(cell) || result.yesOrNo ? text : "", result.kind === "binary" && h("small", null, OUTCOMES[cell])));
-  };
-  const rest = (total, cells, as) => {
-    const left = total - sum(cells.map(count)), value = left > 1e-9 * total ? left : 0;
-    return h("td", paint(value, value / total, true), value ? (scale === as ? percent(value / total) : amount(value)) : "");
-  };
-  const onkeydown = (event) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns.length, ArrowDown: columns.length }[event.key];
-    const at = visible.indexOf(Number(event.target.id.slice(5)));
-    if (!step || !event.target.id.startsWith("cell-")) return;
-    event.preventDefault();
-    document.getElementById(`cell-${visible[at + step]}`)?.focus();
-  };
-  const upright = result.yesOrNo || names.every((name) => name.length * shown.length <= 60);
-  const head = (text, title) => h("th", { scope: "col", title, class: upright ? null : "turned" }, h("span", null, text));
-  const others = "all others";
-  say(selected);
-  return h("table", { class: `map ${result.kind}${shown.length <= 10 ? " few" : ""}`, onkeydown, onpointerleave: () => say(selected) },
-    h("thead", null, h("tr", null, h("td", { class: "corner" }, result.multilabel ? "" : "actual\u00a0↓ predicted\u00a0→"),
-      columns.map((column, index) => (result.multilabel ? head(OUTCOMES[column]) : head(named(names[index]), result.names[column]))), partial && head(others))),
-    h("tbody", null,
-      shown.map((row, index) => {
-        const cells = columns.map((column) => row * result.width + column);
-        const name = link(`row-${row}`, { class: result.names[row], ...NO_CELL }, named(names[index]));
-        name.tabIndex = -1;
-        return h("tr", null, h("th", { scope: "row", title: result.names[row] }, name), cells.map(box), partial && rest(result.support(row), cells, "row"));
-      }),
-      partial && h("tr", null, h("th", { scope: "row" }, others), columns.map((column) => rest(result.predicted(column), shown.map((row) => row * result.width + column), "column")))));
-}
-
-sections.matrix = (result) => {
-  const order = view.order ?? (result.names.length > WHOLE ? "worst" : "given"), readout = h("p", { class: "readout", "aria-live": "polite" });
-  const { shown, page, pages, centre } = shownClasses(result, order);
-  const turn = (id, text, by) => h("button", { id, type: "button", "aria-disabled": `${!(page + by >= 0 && page + by < pages)}`, onclick: () => page + by >= 0 && page + by < pages && go({ page: page + by, ...NO_CELL }) }, text);
+export function matrixPanel(shown) {
+  const { result, view, selected } = shown;
+  const part = matrixWindow(shown);
+  const scale = SCALES.some(([name]) => name === view.scale) ? view.scale : "counts";
+  const read = passing.pointed.get("matrix") ?? selected.cell;
+  const reorder = (order) => go({ order, page: null, around: part.around == null ? view.around : "" });
+  const canSeeMistakes = result.mistakes && selected.cell != null && result.isWrong(selected.cell);
   return [
-    h("h2", null, "Matrix", result.moved && h("span", { class: "moved" }, ` at threshold ${rough(Number(view.threshold))}`)),
-    h("div", { class: "controls" },
-      choice("Show", "scale", [["counts", "Counts"], ["row", "Share of actual"], ["column", "Share of predicted"]], view.scale ?? "counts"),
-      result.kind !== "binary" && choice("Order", "order", [["given", "As given"], ["worst", "Worst first"]], order, { page: null }),
-      pages && [turn("previous", "Previous", -1), turn("next", "Next", 1), quiet(`${amount(page * PART + 1)} to ${amount(page * PART + shown.length)} of ${amount(result.names.length)}`)],
-      centre != null && quiet("Around ", named(result.names[centre]))),
-    h("div", { class: "wide" }, matrixTable(result, shown, readout)),
-    readout,
-    result.mistakes && result.selectedCell != null && result.wrong(result.selectedCell) &&
-      h("button", { id: "to-mistakes", type: "button", class: "link", onclick: () => document.getElementById("mistakes").scrollIntoView() }, "See its mistakes ↓"),
-    quiet(result.multilabel ? "Each row is one label's yes-or-no decisions. " : "Rows are actual and columns predicted. ",
-      "Blue is right and orange is wrong; a stronger colour is a larger share. Arrow keys move, Enter selects, Escape clears."),
+    h("h2", null, "Matrix"),
+    controls(
+      "matrix-controls",
+      choice("scale", "Show", SCALES, scale, (chosen) => go({ scale: chosen })),
+      result.kind !== "binary" && choice("order", "Order", ordersOf(result), part.order, reorder),
+      pageControls(result, part),
+    ),
+    sideways("map", matrixTable(shown, part, scale)),
+    h(
+      "p",
+      { class: "readout" },
+      h("span", { "aria-live": "polite" }, read != null && cellSummary(shown, read)),
+      canSeeMistakes && button("to-mistakes", () => moveTo("mistakes"), "See its mistakes", { class: "link skip" }),
+    ),
+    caveat(shown, shown.follows),
+    quiet(
+      result.multilabel ? "Each row is one label's yes-or-no decisions. " : "Rows are actual and columns predicted. ",
+      part.order === "together" && "Each of the worst classes comes with those that it is confused with. ",
+      "Blue is right and orange is wrong; a stronger colour is a larger share. ",
+      "Arrow keys move, Enter selects, Escape clears.",
+    ),
   ];
-};
+}
+
+function pageControls(result, { page, pages, around }) {
+  if (around != null)
+    return [quiet("Around ", named(result.names[around])), link("all-pages", { around: "" }, "Back to all")];
+  const turn = (id, text, to) => {
+    const exists = to >= 0 && to < pages;
+    return button(id, () => exists && go({ page: to, around: "" }), text, { "aria-disabled": String(!exists) });
+  };
+  return (
+    pages && [
+      turn("previous", "Previous", page - 1),
+      turn("next", "Next", page + 1),
+      quiet(`Page ${page + 1} of ${pages}`),
+    ]
+  );
+}
+
+function cellSummary({ result, counts }, cell) {
+  const shares = `${percent(counts.shareOfActual(cell))} of actual, ${percent(counts.shareOfPredicted(cell))} of predicted`;
+  return [cellTitle(result, cell), `: ${amount(counts.count(cell))}, ${shares}`];
+}
+
+/** A line of boxes for each class. A box has its `count` and `share`, and its `cell` unless it sums the others. */
+function boxesOf({ result, counts }, places, scale) {
+  const columns = result.multilabel ? [3, 2, 1, 0] : places;
+  const lines = places.map((row) =>
+    columns.map((column) => {
+      const cell = row * result.width + column;
+      const share = scale === "column" ? counts.shareOfPredicted(cell) : counts.shareOfActual(cell);
+      return { cell, count: counts.count(cell), share, wrong: result.isWrong(cell) };
+    }),
+  );
+  const whole = places.length === result.names.length && counts.complete;
+  return result.multilabel || whole ? lines : withOthers(counts, places, lines, scale);
+}
+
+function withOthers(counts, places, lines, scale) {
+  const [actual, predicted] = ["support", "predicted"].map((side) => places.map((place) => counts[side](place)));
+  const [otherActual, otherPredicted] = [actual, predicted].map((totals) => remainder(counts.total, totals));
+  const box = (total, boxes, ofActual, ofPredicted) => {
+    const count = remainder(
+      total,
+      boxes.map((each) => each.count),
+    );
+    return { count, share: count / (scale === "column" ? ofPredicted : ofActual), wrong: true };
+  };
+  const last = places.map((_, at) =>
+    box(
+      predicted[at],
+      lines.map((line) => line[at]),
+      otherActual,
+      predicted[at],
+    ),
+  );
+  return [...lines.map((line, at) => [...line, box(actual[at], line, actual[at], otherPredicted)]), last];
+}
+
+function matrixTable(shown, part, scale) {
+  const { result, selected } = shown;
+  const { places } = part;
+  const lines = boxesOf(shown, places, scale);
+  const cells = lines.flat().flatMap(({ cell }) => cell ?? []);
+  const staying = result.names.length > WHOLE_MATRIX ? { around: result.names[part.around] ?? "" } : {};
+  const look = {
+    scale,
+    staying,
+    entry: cells.includes(selected.cell) ? selected.cell : cells[0],
+    worstShare: Math.max(0.05, ...lines.flat().map(({ wrong, share }) => (wrong && share) || 0)),
+  };
+  const names = shortened(places.map((place) => result.names[place]));
+  const rowHead = (at) => {
+    if (at === places.length) return h("th", { scope: "row" }, OTHERS);
+    const name = result.names[places[at]];
+    const opening = link(`row-${places[at]}`, { ...selectClass(name), ...staying }, named(names[at]), { tabindex: -1 });
+    return h("th", { scope: "row", title: name, class: places[at] === selected.class && "chosen" }, opening);
+  };
+  const body = lines.map((line, at) =>
+    h(
+      "tr",
+      null,
+      rowHead(at),
+      line.map((box) => matrixBox(shown, box, look)),
+    ),
+  );
+  const events = {
+    onkeydown: (event) => moveInMatrix(event, cells, result.multilabel ? 4 : places.length),
+    onpointerleave: (event) => pointAt(event.currentTarget, "matrix", undefined),
+  };
+  const kind = `map ${result.kind} ${places.length <= 10 ? "few" : "many"}`;
+  const head = h("thead", null, columnHeads(result, places, names, lines.length > places.length));
+  return h("table", { class: kind, ...events }, head, h("tbody", null, body));
+}
+
+function columnHeads(result, places, names, hasOthers) {
+  const upright = result.yesOrNo || sum(names.map((name) => Math.max(6, name.length))) <= 72;
+  const head = (text, title) => h("th", { scope: "col", title, class: !upright && "turned" }, h("span", null, text));
+  if (result.multilabel)
+    return h(
+      "tr",
+      null,
+      h("td", { class: "corner" }),
+      OUTCOMES.toReversed().map((text) => head(text)),
+    );
+  const heads = places.map((place, at) => head(named(names[at]), result.names[place]));
+  const corner = h("td", { class: "corner" }, "actual\u00a0↓ predicted\u00a0→");
+  return h("tr", null, corner, heads, hasOthers && head(OTHERS));
+}
+
+function matrixBox(shown, { cell, count, share, wrong }, { scale, staying, entry, worstShare }) {
+  const { result, selected } = shown;
+  const strength = wrong ? 0.04 + 0.96 * (share / worstShare) ** 0.7 : 0.8 * share;
+  const paint = count > 0 && { class: wrong ? "wrong" : "right", style: `--strength:${strength.toFixed(3)}` };
+  const figure = scale === "counts" ? amount(count) : percent(share);
+  const text = count > 0 || result.yesOrNo ? figure : "";
+  if (cell == null) return h("td", paint || null, h("span", null, text));
+
+  const { actual, predicted } = result.keysOf(cell);
+  const choose = () => go({ ...(cell === selected.cell ? NO_CELL : selectCell(shown, cell)), ...staying });
+  const attributes = {
+    tabindex: cell === entry ? 0 : -1,
+    "aria-pressed": String(cell === selected.cell),
+    "aria-label": `${actual}, ${result.multilabel ? "" : "predicted "}${predicted}: ${figure}`,
+    onfocus: (event) => pointAt(event.target, "matrix", cell),
+    // A pointer that only rests on the matrix must not take the readout from the keyboard.
+    onpointermove: (event) => (event.movementX || event.movementY) && pointAt(event.target, "matrix", cell),
+  };
+  const outcome =
+    result.kind === "binary" && h("small", null, count === 1 ? OUTCOMES[cell].slice(0, -1) : OUTCOMES[cell]);
+  return h("td", paint || null, button(`cell-${cell}`, choose, [text, outcome], attributes));
+}
+
+function moveInMatrix(event, cells, width) {
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -width, ArrowDown: width }[event.key];
+  const at = cells.findIndex((cell) => `cell-${cell}` === event.target.id);
+  if (!step || at < 0) return;
+  event.preventDefault();
+  document.getElementById(`cell-${cells[at + step]}`)?.focus();
+}

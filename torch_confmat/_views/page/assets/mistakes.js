@@ -1,44 +1,100 @@
-// Show me: the kept mistakes of the selected cell or class, as pictures, text or ids.
+// Show me: the kept mistakes of what is selected, as pictures, texts or ids.
 
-function downloadCsv(rows) {
-  const field = (text) => `"${(/^\s*[=+\-@]|^[\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
-  const file = new Blob([`\ufeff${rows.map((row) => row.map(field).join(",")).join("\r\n")}\r\n`], { type: "text/csv" });
-  h("a", { href: URL.createObjectURL(file), download: "mistakes.csv" }).click();
+import { h } from "./dom.js";
+import { amount, plural } from "./format.js";
+import { selectCell } from "./view.js";
+import { button, caveat, cellTitle, growing, link, named, quiet, table } from "./widgets.js";
+
+export function mistakesPanel(shown) {
+  const { result, mistakes, selected } = shown;
+  if (selected.cell != null && !result.isWrong(selected.cell)) return quiet("These predictions are right.");
+  if (!mistakes) return selected.cell != null && howToKeepMistakes(result);
+
+  const { entries, total } = mistakes;
+  const hasMargins = entries.some(({ margin }) => !Number.isNaN(margin));
+  const margin = result.yesOrNo ? "from the threshold" : "of the predicted class's score above the actual one's";
+  const what = (entry, index) =>
+    link(`mistake-${index}`, selectCell(shown, entry.cell), cellTitle(result, entry.cell, true));
+  const download = button("download", () => downloadCsv(shown), "Download CSV", { class: "link" });
+  const isAll = result.weighted || entries.length === total;
+  const title = isAll ? plural(entries.length, "mistake") : `${amount(entries.length)} of ${plural(total, "mistake")}`;
+  return [
+    h("h2", null, title, entries.length > 0 && download),
+    caveat(shown, mistakes.follows),
+    sampleList(result, "listed", entries, "Mistake", what, hasMargins),
+    quiet(hasMargins && `The most confident come first. The margin is the distance ${margin}.`),
+  ];
 }
 
-sections.mistakes = (result) => {
-  const cell = result.selectedCell, place = result.selectedClass, kept = result.mistakes;
-  if (!kept) {
-    const how = result.unit === "positions" || result.kind === "entities" ? null : result.multilabel ? "keep_samples=True" : "keep_mistakes=k or keep_samples=True";
-    return cell != null && how && quiet(`To see the samples behind a cell, count with ${how}, and give ids.`);
-  }
-  const concerns = (each) => (cell != null ? each === cell : place == null || result.split(each).slice(0, result.multilabel ? 1 : 2).includes(place));
-  const picture = (index) => (Object.hasOwn(result.pictures, kept.ids[index]) ? result.pictures[kept.ids[index]] : null);
-  const listed = range(kept.ids.length).filter((index) => concerns(kept.cells[index]));
-  const pictured = listed.filter(picture), plain = listed.filter((index) => !picture(index));
-  const what = (index) => (result.yesOrNo ? [result.multilabel && [named(result.names[result.split(kept.cells[index])[0]]), ": "], OUTCOMES[kept.cells[index] % 4].slice(0, -1)] : result.title(kept.cells[index]));
-  const hasMargins = kept.margins.some(Boolean);
+function howToKeepMistakes(result) {
+  if (result.wideRows || result.kind === "entities") return null;
+  const how = result.multilabel ? "keep_samples=True" : "keep_mistakes=k or keep_samples=True";
+  return quiet(`To see the samples behind a cell, count with ${how}, and give ids.`);
+}
 
-  const tile = (index) => h("li", { class: picture(index).image ? null : "text" },
-    picture(index).image ? h("img", { src: picture(index).image, alt: `Sample ${kept.ids[index]}` }) : h("blockquote", { dir: "auto" }, picture(index).text),
-    link(`tile-${index}`, result.selecting(kept.cells[index]), what(index)),
-    h("span", { class: "quiet" }, "id ", named(kept.ids[index]), kept.margins[index] && h("span", null, `margin ${kept.margins[index]}`)));
-  const rows = (some) => scrolling("Kept mistakes", table(["Id", "Mistake", ...(hasMargins ? ["Margin"] : [])], some.map((index) => [named(kept.ids[index]), what(index), ...(hasMargins ? [kept.margins[index] || "–"] : [])]), 2));
-  const record = (index) => {
-    const [row, column] = result.split(kept.cells[index]), answer = (yes) => `${yes ? "" : "not "}${result.names[row]}`;
-    return [kept.ids[index], ...(result.multilabel ? [answer(column & 2), answer(column & 1)] : [result.names[row], result.names[column]]), kept.margins[index]];
+function marginText(margin) {
+  return Number.isNaN(margin) ? "" : margin.toPrecision(4);
+}
+
+/** Those with a picture or a text as tiles, and then the others as a table. `describe` says what went wrong. */
+export function sampleList({ pictures }, id, entries, head, describe, hasMargins = false) {
+  const pictured = entries.filter((entry) => Object.hasOwn(pictures, entry.id));
+  const plain = entries.filter((entry) => !Object.hasOwn(pictures, entry.id));
+  const tile = (entry, index) => {
+    const { image, text } = pictures[entry.id];
+    const sample = image ? h("img", { src: image, alt: `Sample ${entry.id}` }) : h("blockquote", { dir: "auto" }, text);
+    const margin = hasMargins && h("span", null, `margin ${marginText(entry.margin)}`);
+    const caption = h("span", { class: "quiet" }, "id ", named(entry.id), margin);
+    return h("li", { tabindex: -1, class: !image && "text" }, sample, h("span", null, describe(entry, index)), caption);
   };
-  const errors = sum(result.confusions.filter(concerns).map((each) => result.count(each)));
-  const margin = result.yesOrNo ? "how far the score was from the threshold" : "how far the predicted class's score was above the actual one's";
-  return [
-    h("h2", null, "Mistakes", cell != null ? [": ", result.title(cell), link("clear-cell", NO_CELL, "Clear")] : place != null && [": ", named(view.class)]),
-    h("div", { class: "controls" },
-      quiet(cell != null && !result.wrong(cell) ? "These predictions are right, and only mistakes are listed." : `${amount(listed.length)} listed, of ${amount(errors)} ${result.weighted ? "by weight" : "in all"}.`,
-        hasMargins && listed.length > 0 && ` The most confident come first: the margin is ${margin}.`,
-        result.moved && " They are those of the threshold that was counted at."),
-      listed.length > 0 && h("button", { id: "download", type: "button", onclick: () => downloadCsv([["id", "actual", "predicted", "margin"], ...listed.map(record)]) }, "Download CSV")),
-    pictured.length > 0 && growing("tiles", pictured, 24, (some) => h("ul", { class: "tiles" }, some.map(tile))),
-    pictured.length > 0 && plain.length > 0 && quiet(`${amount(plain.length)} more have no picture on this page.`),
-    plain.length > 0 && growing("listed", plain, 100, rows),
+  const columns = hasMargins ? 3 : 2;
+  const row = (entry, index) => [
+    named(entry.id),
+    describe(entry, pictured.length + index),
+    hasMargins && marginText(entry.margin),
   ];
-};
+  const rows = (some) =>
+    table(
+      ["Id", head, "Margin"].slice(0, columns),
+      some.map((entry, index) => row(entry, index).slice(0, columns)),
+      2,
+    );
+  return [
+    pictured.length > 0 && growing(`${id}-tiles`, pictured, 12, (some) => h("ul", { class: "tiles" }, some.map(tile))),
+    pictured.length > 0 && plain.length > 0 && quiet("These have no picture on this page:"),
+    plain.length > 0 && growing(id, plain, pictured.length > 0 ? 5 : 10, rows),
+  ];
+}
+
+/** Text that a spreadsheet would run as a formula gets a leading apostrophe. A plain number, such as -1, does not. */
+function csvField(text) {
+  const isFormula = /^\s*[=+\-@]|^[\t\r]/.test(text) && !/^[-+]?\d+(\.\d+)?(e[-+]?\d+)?$/i.test(text);
+  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
+}
+
+function csvName({ result, view, point, selected, mistakes }) {
+  const where =
+    selected.cell == null ? [selected.class != null && view.class] : result.answersOf(selected.cell).join(" as ");
+  const parts = [
+    "mistakes",
+    point && `${point.series} epoch ${point.epoch ?? "unknown"}`,
+    mistakes.follows.group && view.group,
+    where,
+    mistakes.follows.threshold && `threshold ${view.threshold ?? "moved"}`,
+  ];
+  const name = parts.flat().filter(Boolean).join("_");
+  return `${name.replace(/[^\p{L}\p{N}_.+-]+/gu, "-").slice(0, 120)}.csv`;
+}
+
+function downloadCsv(shown) {
+  const lines = shown.mistakes.entries.map(({ id, cell, margin }) => [
+    id,
+    ...shown.result.answersOf(cell),
+    marginText(margin),
+  ]);
+  const text = [["id", "actual", "predicted", "margin"], ...lines].map((line) => `${line.map(csvField).join(",")}\r\n`);
+  const anchor = document.createElement("a");
+  anchor.href = URL.createObjectURL(new Blob(["\ufeff", ...text], { type: "text/csv" }));
+  anchor.download = csvName(shown);
+  anchor.click();
+}

@@ -1,12 +1,16 @@
-// A frame of data, with the lookups that the sections share. Each is parsed when it is first needed.
+// A frame of data from Python, with the lookups that do not depend on the view. Each is parsed when first needed.
+// A cell is row * width + column, by the classes' places in `names`. A multilabel row is a label's four outcomes.
 
-const OUTCOMES = ["true negatives", "false positives", "false negatives", "true positives"];
-const results = new Map();
+import { Counts } from "./counts.js";
+import { Ladders, Rows } from "./thresholds.js";
 
-function resultOf(id) {
+export const OUTCOMES = ["true negatives", "false positives", "false negatives", "true positives"];
+const parsedResults = new Map();
+
+export function resultOf(id) {
   const script = document.getElementById(`frame-${id}`);
-  if (script && !results.has(id)) results.set(id, new Result(JSON.parse(script.textContent)));
-  return results.get(id);
+  if (script && !parsedResults.has(id)) parsedResults.set(id, new Result(JSON.parse(script.textContent)));
+  return parsedResults.get(id);
 }
 
 class Result {
@@ -14,49 +18,76 @@ class Result {
     Object.assign(this, frame);
     this.multilabel = this.kind === "multilabel";
     this.yesOrNo = this.multilabel || this.kind === "binary";
+    this.independent = !this.weighted && !this.wideRows;
     this.noun = { multilabel: "label", entities: "type" }[this.kind] ?? "class";
+    this.nouns = this.noun === "class" ? "classes" : `${this.noun}s`;
     this.width = this.multilabel ? 4 : this.names.length;
+    this.labelCount = this.multilabel ? this.names.length : 1;
     this.places = new Map(this.names.map((name, place) => [name, place]));
-    let cell = 0;
-    this.cells = new Map(this.gaps.map((gap, index) => [(cell += gap), this.counts[index]]));
+    this.counts = Counts.read(this, frame.counts, frame.isGroup);
+    this.ladders = frame.ladders && new Ladders(frame.ladders);
+    this.rows = frame.rows && new Rows(frame.rows, this.ladders);
+    this.groupings = frame.groupings.map((grouping, place) => ({
+      ...grouping,
+      place,
+      groups: grouping.groups.map((group, at) => new Group(this, group, place, at)),
+    }));
   }
 
-  count(cell) { return this.cells.get(cell) ?? 0; }
-  split(cell) { return [Math.floor(cell / this.width), cell % this.width]; }
-  support(place) { return this.hits[place] + this.misses[place]; }
-  predicted(place) { return this.hits[place] + this.alarms[place]; }
-  wrong(cell) { return this.yesOrNo ? (cell % 4) % 3 !== 0 : cell % (this.width + 1) !== 0; }
-
-  // Of all that were actually what this cell's were.
-  share(cell, count = (each) => this.count(each)) {
-    return count(cell) / (this.yesOrNo ? count(cell) + count(cell ^ 1) : this.support(this.split(cell)[0]));
+  split(cell) {
+    return [Math.floor(cell / this.width), cell % this.width];
   }
 
-  // Every confusion, from the largest down.
-  get confusions() {
-    return (this.ranked ??= [...this.cells.keys()].filter((cell) => this.wrong(cell)).sort((a, b) => this.count(b) - this.count(a)));
-  }
-
-  title(cell) {
+  isWrong(cell) {
     const [row, column] = this.split(cell);
-    if (this.multilabel) return [named(this.names[row]), `: ${OUTCOMES[column]}`];
-    return this.yesOrNo ? [OUTCOMES[cell]] : [named(this.names[row]), " → ", named(this.names[column])];
+    return this.multilabel ? column === 1 || column === 2 : row !== column;
   }
 
-  // Selections go by name, so that they carry over to another epoch or stage.
-  selecting(cell) {
+  classesOf(cell) {
+    return this.split(cell).slice(0, this.multilabel ? 1 : 2);
+  }
+
+  /** A view names its cell, so that it carries over to another epoch or stage. */
+  keysOf(cell) {
     const [row, column] = this.split(cell);
-    return { actual: this.names[row], predicted: this.multilabel ? OUTCOMES[column] : this.names[column] };
+    return { actual: this.names[row], predicted: (this.multilabel ? OUTCOMES : this.names)[column] };
   }
 
-  get selectedClass() { return this.places.get(view.class); }
-
-  get selectedCell() {
-    const row = this.places.get(view.actual);
-    const column = this.multilabel ? OUTCOMES.indexOf(view.predicted) : this.places.get(view.predicted);
+  cellOf({ actual, predicted }) {
+    const row = this.places.get(actual);
+    const column = this.multilabel ? OUTCOMES.indexOf(predicted) : this.places.get(predicted);
     return row >= 0 && column >= 0 ? row * this.width + column : undefined;
   }
 
-  // TN, FP, FN and TP for each label, if the slider has moved the threshold.
-  get moved() { return this.ladder?.cells[this.ladder.thresholds.indexOf(Number(view.threshold ?? NaN))]; }
+  /** The actual and the predicted answer, as Python names them. */
+  answersOf(cell) {
+    const [row, column] = this.split(cell);
+    if (!this.multilabel) return [this.names[row], this.names[column]];
+    return [column & 2, column & 1].map((yes) => (yes ? this.names[row] : `not ${this.names[row]}`));
+  }
+
+  groupOf({ grouping, group }) {
+    return this.groupings.find(({ name }) => name === grouping)?.groups.find(({ key }) => key === group);
+  }
+
+  countedThreshold(label) {
+    return this.threshold?.[this.threshold.length === 1 ? 0 : label];
+  }
+}
+
+class Group {
+  constructor(result, data, groupingPlace, place) {
+    Object.assign(this, data, { result, groupingPlace, place });
+  }
+
+  /** Undefined if the page had no room for its cells. */
+  get counts() {
+    this.knownCounts ??= this.cells && Counts.read(this.result, this.cells, true);
+    return this.knownCounts;
+  }
+
+  /** Whether it holds entry `index` of a list that gives `groups`, the places of each entry's groups. */
+  holds(list, index) {
+    return list.groups[this.groupingPlace][index] === this.place;
+  }
 }

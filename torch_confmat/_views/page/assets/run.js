@@ -1,54 +1,130 @@
-// Is it getting better: a score through the run, and the selected class or cell beside it.
+// Is it getting better: a score through the run, and beside it the selected group, class or cell.
 
-function pointName(point) {
-  const when = point.epoch == null ? "weights from no known checkpoint" : `epoch ${point.epoch}, step ${amount(point.step)}`;
-  return `${point.series}${point.repeat ? ` ${point.repeat + 1}` : ""}: ${when}${point.foreign && point.epoch != null ? " of another run" : ""}${point.best ? " (best)" : ""}`;
+import { chart } from "./chart.js";
+import { selectedIn } from "./derive.js";
+import { h } from "./dom.js";
+import { amount, plural, scoreText } from "./format.js";
+import { asNumber } from "./numbers.js";
+import { resultOf } from "./result.js";
+import { classScore } from "./scores.js";
+import { go } from "./view.js";
+import { cellTitle, choice, controls, named, quiet } from "./widgets.js";
+
+export function pointName(point) {
+  const series = point.repeat ? `${point.series} ${point.repeat + 1}` : point.series;
+  if (point.epoch == null) return `${series}: weights from no known checkpoint`;
+  const remarks = (point.foreign ? " of another run" : "") + (point.best ? " (best)" : "");
+  return `${series}: epoch ${point.epoch}, step ${amount(point.step)}${remarks}`;
 }
 
-function runChart(title, up, value, text, wholeY) {
-  const own = run.points.filter((point) => !point.foreign), current = openPoint();
-  const trained = own.filter((point) => point.training);
-  const byEpoch = new Set(trained.map((point) => `${point.series} ${point.epoch}`)).size === trained.length;
-  const lines = [...new Set(own.map((point) => point.series))].map((series, index) => {
-    const points = own.filter((point) => point.series === series).map((point) => {
-      const y = value(point), mark = point === current ? "current" : point.best || !point.training ? "large" : point.held ? "" : "faint";
-      const read = `${pointName(point)}: ${y == null ? "–" : text(y)}${point.held ? "" : " (scores only)"}`;
-      return { x: byEpoch ? point.epoch : point.step, y, mark, tag: point.best ? "best" : null, text: read, open: point.held ? () => go({ at: point.id }) : null };
-    });
-    return { label: series, kind: `line-${index % 6}`, points, loose: !trained.some((point) => point.series === series) };
-  });
-  return chart({ title, across: byEpoch ? "epoch" : "step", up, lines, wholeX: true, wholeY });
-}
-
-function followed(result) {
-  const read = (get) => (point) => (point.held ? get(resultOf(point.id)) : null);
-  if (result?.selectedCell != null) {
-    const count = (each) => (each.selectedCell == null ? null : each.count(each.selectedCell));
-    return runChart(result.title(result.selectedCell), "count", read(count), amount, result.counts.every(Number.isInteger));
-  }
-  if (result?.selectedClass == null) return null;
-  return runChart(named(view.class), "f1", read((each) => each.classScores.f1[each.selectedClass]), score);
-}
-
-sections.run = (result) => {
-  if (run.points.length < 2 && result) return null;
+export function runPanel(shown) {
+  const { run, view, result } = shown;
+  if (run.points.length === 0 || (run.points.length === 1 && result)) return null;
   const keys = [...new Set(run.points.flatMap((point) => Object.keys(point.scores)))];
   const key = [view.score, run.best, keys[0]].find((each) => keys.includes(each));
-  const held = run.points.filter((point) => point.held), current = openPoint();
-  const inSeries = (series) => held.filter((point) => point.series === series);
-  const closest = (series) => inSeries(series).reduce((a, b) => (Math.abs(b.step - current.step) <= Math.abs(a.step - current.step) ? b : a));
-  const stages = [...new Set(held.map((point) => point.series))].map((series) => [series === current.series ? current.id : closest(series).id, series]);
-  const stage = choice("Stage", "at", stages, current?.id);
-  stage.lastChild.id = "choose-stage";
-  const thinned = run.points.length - held.length, following = followed(result);
+  const overall = { id: "run-chart", title: key, name: key, valueAt: (point) => asNumber(point.scores[key]) };
+  const selection = result && selectionLine(shown, key);
+  const thinned = run.points.filter((point) => !point.held).length;
   return [
     h("h2", null, "Through the run"),
-    h("div", { class: "controls" }, stage,
-      choice("Open", "at", inSeries(current?.series).map((point) => [point.id, pointName(point)]), current?.id),
-      choice("Score", "score", keys.map((each) => [each, each]), key)),
-    h("div", { class: "charts" }, runChart(key, key, (point) => point.scores[key], score), following),
-    quiet(run.points.some((point) => point.best) ? `The best epoch is by ${run.best}. ` : "", "Click a point to open it. ",
-      following ? "" : "Select a class or a cell to follow it here. ",
-      thinned ? `To keep the page small, ${amount(thinned)} evaluations show only their scores; the results folder has what was saved of them.` : ""),
+    controls(
+      "run-controls",
+      shown.point && epochChoices(shown),
+      choice(
+        "score",
+        "Score",
+        keys.map((each) => [each, each]),
+        key,
+        (score) => go({ score }),
+      ),
+    ),
+    h(
+      "div",
+      { class: "charts" },
+      runChart(shown, overall),
+      (selection && runChart(shown, selection)) || quiet("Select a class, a cell or a group to follow it here."),
+    ),
+    quiet(
+      run.points.some((point) => point.best) && `The best epoch is by ${run.best}. `,
+      "Click a point to open it. ",
+      shown.asked?.threshold && "Each epoch is at the threshold that it was counted at. ",
+      thinned > 0 && `To keep the page small, it holds only the scores of ${plural(thinned, "evaluation")}.`,
+    ),
   ];
-};
+}
+
+/** "The best" and "the latest" go on to whichever that is after a reload. */
+function epochChoices({ run, view, point }) {
+  const held = run.points.filter((each) => each.held);
+  const inSeries = (series) => held.filter((each) => each.series === series);
+  const distance = (each) => Math.abs(each.step - point.step);
+  const closestIn = (series) => inSeries(series).reduce((a, b) => (distance(b) <= distance(a) ? b : a));
+  const stages = [...new Set(held.map((each) => each.series))].map((series) => [series, series]);
+
+  const hasBest = held.some((each) => each.best);
+  const moving = [...(hasBest ? [["best", "the best"]] : []), ["latest", "the latest"]];
+  const epochs = [...moving, ...inSeries(point.series).map((each) => [each.id, pointName(each)])];
+  const chosen = epochs.some(([id]) => id === view.at) ? view.at : moving[0][0];
+  return [
+    choice("stage", "Stage", stages, point.series, (series) => go({ at: closestIn(series).id })),
+    choice("at", "Open", epochs, chosen, (at) => go({ at: at === "best" ? null : at })),
+  ];
+}
+
+/** The narrowest selection, by the chosen score where it has one. Each epoch's is worked out from its own frame. */
+function selectionLine({ result, view, selected }, key) {
+  const inEach = (read) => (point) => {
+    const own = point.held && resultOf(point.id);
+    const ownSelected = own && selectedIn(own, view);
+    const counts = selected.group ? ownSelected?.group?.counts : own?.counts;
+    return counts ? asNumber(read(counts, ownSelected)) : Number.NaN;
+  };
+  const line = (title, name, read, more) => {
+    const where = selected.group && [title && " in ", named(view.group)];
+    return { id: "selection-chart", title: [title, where], name, valueAt: inEach(read), ...more };
+  };
+  if (selected.cell != null) {
+    const read = (counts, { cell }) => (cell == null ? null : counts.count(cell));
+    return line(cellTitle(result, selected.cell), "count", read, { asText: amount, whole: !result.weighted });
+  }
+  if (selected.class != null) {
+    const chosenScore = result.headline.find((score) => score.key === key);
+    const column = result.columns.find((each) => each.key === chosenScore?.column && (each.formula || !selected.group));
+    const name = column?.key ?? (chosenScore?.formula?.endsWith("accuracy") ? "recall" : "f1");
+    return line(named(view.class), name, (counts, own) =>
+      own.class == null ? null : scoreOfClass(name, counts, own.class),
+    );
+  }
+  return selected.group && line(null, key, (_, { group }) => group.headline[key]);
+}
+
+function scoreOfClass(name, counts, place) {
+  const column = counts.result.columns.find((each) => each.key === name);
+  return column?.formula ? classScore(name, counts, place) : column?.values[place];
+}
+
+function runChart({ run, point: current }, { id, title, name, valueAt, asText = scoreText, whole }) {
+  const own = run.points.filter((point) => !point.foreign);
+  const trained = own.filter((point) => point.training);
+  const onceAnEpoch = new Set(trained.map((point) => `${point.series} ${point.epoch}`)).size === trained.length;
+  const across = onceAnEpoch ? "epoch" : "step";
+  const asDrawn = (point) => {
+    const y = valueAt(point);
+    const text = `${pointName(point)}: ${Number.isNaN(y) ? "–" : asText(y)}${point.held ? "" : " (scores only)"}`;
+    const open = point.held ? () => go({ at: point.id }) : null;
+    return { x: point[across], y, text, open, mark: pointMark(point, current), tag: point.best && "best" };
+  };
+  const lines = [...new Set(own.map((point) => point.series))].map((series, index) => ({
+    label: series,
+    kind: `line-${index % 6}`,
+    points: own.filter((point) => point.series === series).map(asDrawn),
+    loose: !trained.some((point) => point.series === series),
+  }));
+  return chart({ id, title, lines, x: { name: across, whole: true, tight: true }, y: { name, whole } });
+}
+
+function pointMark(point, current) {
+  if (point === current) return "current";
+  if (point.best || !point.training) return "large";
+  return point.held ? "" : "faint";
+}

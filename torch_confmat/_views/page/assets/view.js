@@ -1,45 +1,74 @@
-// What is being looked at. It lives in the URL, so Back, reload and a shared link all keep it.
+// What is being looked at. The view lives in the URL, so Back, reload and a shared link all keep it.
 
-const run = JSON.parse(document.getElementById("run-data").textContent);
-const sections = {};
-const inNotebook = location.protocol === "about:";
-const NO_CELL = { actual: null, predicted: null };
-let view = {};
+export const NO_CELL = { actual: null, predicted: null };
+export const OWN_THRESHOLD = "threshold:"; // then the label's name
 
-function readUrl() {
-  view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+/** What is not worth a link: how far each list is opened, and what the pointer is on. */
+export const passing = { opened: new Map(), pointed: new Map(), floor: { score: "recall", value: "", failed: false } };
+
+const IN_NOTEBOOK = location.protocol === "about:";
+let currentView = {};
+let pendingUrl;
+
+export function getView() {
+  return currentView;
 }
 
-// With `only`, the change is a small one: it adds no step to the history, and only those sections are drawn again.
-function go(change, only) {
-  view = Object.fromEntries(Object.entries({ ...view, ...change }).filter(([, value]) => value != null));
-  if (!inNotebook) history[only ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(view)}`);
-  draw(only);
+export function readUrl() {
+  clearTimeout(pendingUrl);
+  currentView = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }
 
-function openPoint() {
-  const open = run.points.filter((point) => point.held);
-  const usual = open.findLast((point) => point.best) ?? open.findLast((point) => point.series !== "train") ?? open.at(-1);
-  return open.find((point) => point.id === view.at) ?? usual;
+function writeUrl(method) {
+  clearTimeout(pendingUrl);
+  pendingUrl = null;
+  if (!IN_NOTEBOOK) history[method](null, "", `#${new URLSearchParams(currentView)}`);
 }
 
-function draw(only = Object.keys(sections)) {
-  const result = resultOf(run.points.length ? openPoint()?.id : ""), focused = document.activeElement?.id;
-  for (const id of only) {
-    const section = document.getElementById(id);
-    const content = (result || id === "run") && (result?.total || id === "run" || id === "headline") && sections[id](result);
-    const sideways = section.querySelector(".wide")?.scrollLeft;
-    section.replaceChildren(...h("div", null, content || null).childNodes);
-    section.hidden = !content;
-    if (sideways) section.querySelector(".wide")?.scrollTo(sideways, 0);
-  }
-  if (focused && document.activeElement?.id !== focused) {
-    (document.getElementById(focused) ?? document.getElementById("focus-title"))?.focus({ preventScroll: true });
-  }
+function changeView(change) {
+  const entries = Object.entries({ ...currentView, ...change }).filter(([, value]) => value != null);
+  currentView = Object.fromEntries(entries.map(([key, value]) => [key, String(value)]));
+  dispatchEvent(new Event("viewchange"));
 }
 
-readUrl();
-addEventListener("hashchange", () => (readUrl(), draw()));
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && event.target.type !== "search" && (view.actual ?? view.class) != null) go(view.actual == null ? { class: null } : NO_CELL);
-});
+/** Changes the view, as a step that Back undoes. A null removes its key. */
+export function go(change) {
+  if (pendingUrl) writeUrl("replaceState");
+  changeView(change);
+  writeUrl("pushState");
+}
+
+/** For sliding and typing. Browsers limit how often the URL may change, so it follows after a pause. */
+export function nudge(change) {
+  changeView(change);
+  clearTimeout(pendingUrl);
+  pendingUrl = setTimeout(() => writeUrl("replaceState"), 100);
+}
+
+/** After a change to `passing`, draws the panel that holds `element` again. */
+export function refresh(element) {
+  element.dispatchEvent(new Event("passingchange", { bubbles: true }));
+}
+
+export function pointAt(element, id, value) {
+  if (passing.pointed.get(id) === value) return;
+  passing.pointed.set(id, value);
+  refresh(element);
+}
+
+export function selectClass(name) {
+  return { class: name, ...NO_CELL, around: null };
+}
+
+/** The selected class stays if the cell is one of its own. */
+export function selectCell({ result, selected, view }, cell) {
+  const staying = result.classesOf(cell).includes(selected.class);
+  return { ...result.keysOf(cell), class: staying ? view.class : null, around: null };
+}
+
+/** Every filter but the epoch. */
+export function noFilters(view) {
+  const thresholds = Object.keys(view).filter((key) => key.startsWith("threshold"));
+  const keys = ["grouping", "group", "class", "actual", "predicted", "around", ...thresholds];
+  return Object.fromEntries(keys.map((key) => [key, null]));
+}

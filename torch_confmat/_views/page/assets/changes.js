@@ -1,0 +1,93 @@
+// What changed since the earlier result: scores, classes, cells and samples.
+
+import { h } from "./dom.js";
+import { isClearChange } from "./findings.js";
+import { amount, between, plural, scoreText, signed } from "./format.js";
+import { sampleList } from "./mistakes.js";
+import { asNumber } from "./numbers.js";
+import { selectCell, selectClass } from "./view.js";
+import { arrow, caveat, growing, link, named, quiet, sideways, table } from "./widgets.js";
+
+const SIDES = ["before", "after", "change"];
+
+export function changesPanel(shown) {
+  const { changes } = shown;
+  if (!changes) return null;
+  const [fell, rose] = [-1, 1].map((sign) => (row) => Math.sign(asNumber(row.at(-1))) === sign);
+  return [
+    h("h2", null, "What changed"),
+    caveat(shown, {}, "These tables are"),
+    sideways("changed-scores", table(["score", ...SIDES, "95% interval", "p"], changes.scores.map(changedScore))),
+    quiet(changes.notes.join(" ")),
+    h(
+      "div",
+      { class: "halves" },
+      changedClasses(shown, "lost", "F1 fell", changes.classes.filter(fell)),
+      changedClasses(shown, "gained", "F1 rose", changes.classes.filter(rose)),
+      changedCells(shown, "grew", "Confusions that grew", changes.cells.filter(rose)),
+      changedCells(shown, "shrank", "Confusions that shrank", changes.cells.filter(fell)),
+    ),
+    quiet("These lists go by size alone. Some of their entries may be chance."),
+    changes.samples && changedSamples(shown, changes.samples),
+  ];
+}
+
+function changedScore(score) {
+  const better = asNumber(score.change) > 0 === score.higherIsBetter;
+  const verdict = isClearChange(score) && h("strong", null, better ? " better" : " worse");
+  const p = score.p == null ? "–" : score.p.toFixed(3).replace("0.000", "<0.001");
+  const name = [score.key, score.about && h("span", { class: "quiet" }, ` ${score.about}`), verdict];
+  return [
+    name,
+    scoreText(score.before),
+    scoreText(score.after),
+    signed(score.change),
+    between(score.interval, signed),
+    p,
+  ];
+}
+
+function changeList(id, title, rows, draw) {
+  if (rows.length === 0) return h("div", null, quiet(`${title}: none.`));
+  return growing(id, rows, 5, (some) => sideways(null, table([title, ...SIDES], some.map(draw))));
+}
+
+function changedClasses({ result }, id, title, rows) {
+  return changeList(id, title, rows, ([name, before, after, change], index) => {
+    const text = result.places.has(name) ? link(`${id}-${index}`, selectClass(name), named(name)) : named(name);
+    return [text, scoreText(before), scoreText(after), signed(change)];
+  });
+}
+
+function changedCells(shown, id, title, rows) {
+  return changeList(id, title, rows, ([actual, predicted, before, after, change], index) => {
+    const cell = cellOfAnswers(shown.result, actual, predicted);
+    const text = arrow(actual, predicted);
+    const opening = cell == null ? text : link(`${id}-${index}`, selectCell(shown, cell), text);
+    return [opening, amount(before), amount(after), signed(change, amount)];
+  });
+}
+
+function cellOfAnswers(result, actual, predicted) {
+  if (!result.multilabel) return result.cellOf({ actual, predicted });
+  if (predicted === `not ${actual}`) return result.cellOf({ actual, predicted: "false negatives" });
+  return result.cellOf({ actual: predicted, predicted: "false positives" });
+}
+
+function changedSamples(shown, { broken, fixed }) {
+  const noun = shown.result.multilabel ? "decision" : "sample";
+  const list = (id, { entries, missing }, what, head) => [
+    h("h3", null, `${plural(entries.length, noun)} ${what}`),
+    quiet(missing > 0 && `Another ${amount(missing)} are not on this page.`),
+    sampleList(shown.result, id, entries, head, ({ answers }) => arrow(...answers)),
+  ];
+  return [
+    caveat(shown, { group: shown.follows.group }, "These samples are"),
+    h(
+      "div",
+      { class: "halves" },
+      h("div", null, list("broken", broken, "broken: right before, wrong now", "Mistake now")),
+      h("div", null, list("fixed", fixed, "fixed: wrong before, right now", "Mistake before")),
+    ),
+  ];
+}

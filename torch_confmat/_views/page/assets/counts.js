@@ -1,0 +1,116 @@
+// A matrix as the page shows it: of all the data or of one group, at any threshold.
+
+import { divide, range, sum } from "./numbers.js";
+
+export class Counts {
+  /** `cells` maps each cell to its count. Where the page lacks some cells, `given` has the true sums. */
+  constructor(result, cells, isGroup, given = {}) {
+    this.result = result;
+    this.cells = cells;
+    this.isGroup = isGroup;
+    this.complete = !given.sums;
+    this.total = given.total ?? sum([...cells.values()]);
+    this.classes = given.sums ? sumsByClass(given.sums) : this.addUp();
+  }
+
+  static read(result, data, isGroup) {
+    const cells = new Map();
+    let cell = 0;
+    data.gaps.forEach((gap, index) => {
+      cell += gap;
+      cells.set(cell, data.values[index]);
+    });
+    return new Counts(result, cells, isGroup, data);
+  }
+
+  /** With some labels' TN, FP, FN and TP replaced. `outcomesOf` gives null for the others. */
+  withOutcomes(outcomesOf) {
+    const cells = new Map(this.cells);
+    for (const label of range(this.result.labelCount)) {
+      outcomesOf(label)?.forEach((count, outcome) => {
+        cells.set(4 * label + outcome, count);
+      });
+    }
+    return new Counts(this.result, cells, this.isGroup);
+  }
+
+  /** Each class against the rest. */
+  addUp() {
+    if (this.result.multilabel) {
+      return this.result.names.map((_, label) => {
+        const [tn, fp, fn, tp] = range(4).map((outcome) => this.count(4 * label + outcome));
+        return { tp, fp, fn, tn };
+      });
+    }
+    const classes = this.result.names.map(() => ({ tp: 0, fp: 0, fn: 0, tn: 0 }));
+    for (const [cell, count] of this.cells) {
+      const [actual, predicted] = this.result.split(cell);
+      if (actual === predicted) {
+        classes[actual].tp += count;
+      } else {
+        classes[actual].fn += count;
+        classes[predicted].fp += count;
+      }
+    }
+    for (const own of classes) own.tn = remainder(this.total, [own.tp, own.fp, own.fn]);
+    return classes;
+  }
+
+  count(cell) {
+    return this.cells.get(cell) ?? 0;
+  }
+
+  support(place) {
+    return this.classes[place].tp + this.classes[place].fn;
+  }
+
+  predicted(place) {
+    return this.classes[place].tp + this.classes[place].fp;
+  }
+
+  /** The other cell of a yes-or-no row differs in the last bit, and that of its column in the bit before. */
+  shareOfActual(cell) {
+    const [row] = this.result.split(cell);
+    return this.count(cell) / (this.result.yesOrNo ? this.count(cell) + this.count(cell ^ 1) : this.support(row));
+  }
+
+  shareOfPredicted(cell) {
+    const [, column] = this.result.split(cell);
+    return this.count(cell) / (this.result.yesOrNo ? this.count(cell) + this.count(cell ^ 2) : this.predicted(column));
+  }
+
+  isSeen(place) {
+    const { tp, fp, fn, tn } = this.classes[place];
+    return place !== this.result.ignored && tp + fp + fn + (this.result.yesOrNo ? tn : 0) > 0;
+  }
+
+  /** Every wrong cell, from the largest down. */
+  get confusions() {
+    if (!this.knownConfusions) {
+      const wrong = [...this.cells.keys()].filter((cell) => this.result.isWrong(cell) && this.count(cell) > 0);
+      this.knownConfusions = wrong.sort((a, b) => this.count(b) - this.count(a) || a - b);
+    }
+    return this.knownConfusions;
+  }
+
+  /** The seen classes as the printed table has them: lowest F1 first, then most errors. A 0/0 has nothing to fix. */
+  get worst() {
+    if (!this.knownWorst) {
+      const errors = this.classes.map(({ fp, fn }) => fp + fn);
+      const f1 = this.classes.map(({ tp }, place) => divide(2 * tp, 2 * tp + errors[place], 2));
+      const seen = range(f1.length).filter((place) => this.isSeen(place));
+      this.knownWorst = seen.sort((a, b) => f1[a] - f1[b] || errors[b] - errors[a]);
+    }
+    return this.knownWorst;
+  }
+}
+
+/** What is left of `total`. Weighted sums differ in their last digits, which is not taken for anything. */
+export function remainder(total, parts) {
+  const left = total - sum(parts);
+  return left > 1e-11 * total ? left : 0;
+}
+
+function sumsByClass({ tp, fp, fn, tn }) {
+  return tp.map((_, place) => ({ tp: tp[place], fp: fp[place], fn: fn[place], tn: tn[place] }));
+}

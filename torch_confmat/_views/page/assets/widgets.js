@@ -1,0 +1,123 @@
+// The pieces that several panels are made of.
+
+import { h } from "./dom.js";
+import { amount, thresholdText } from "./format.js";
+import { OUTCOMES } from "./result.js";
+import { go, passing, refresh } from "./view.js";
+
+export function quiet(...text) {
+  const paragraph = h("p", { class: "quiet" }, text);
+  return paragraph.children.length > 0 && paragraph;
+}
+
+/** A user's text, which may run from right to left. */
+export function named(name) {
+  return h("bdi", null, name);
+}
+
+export function button(id, onclick, text, attributes) {
+  return h("button", { id, type: "button", onclick, ...attributes }, text);
+}
+
+export function link(id, change, text, attributes) {
+  return button(id, () => go(change), text, { class: "link", ...attributes });
+}
+
+export function moveTo(id) {
+  const element = document.getElementById(id);
+  element.scrollIntoView({ block: "start" });
+  element.focus({ preventScroll: true });
+}
+
+export function bar(share) {
+  return h("span", { class: "bar", style: `width:${100 * Math.min(1, share)}%` });
+}
+
+/** `options` are pairs of a value and its text. */
+export function choice(id, label, options, value, choose) {
+  const items = options.map(([each, text]) => h("option", { value: each }, text));
+  const onchange = (event) => choose(event.target.value);
+  return h("label", null, label, h("select", { id: `choose-${id}`, value, onchange }, items));
+}
+
+export function controls(id, ...items) {
+  return h("div", { id, class: "controls" }, items);
+}
+
+export function figureList(pairs) {
+  const entry = ([name, value]) => h("div", null, h("dt", null, name), h("dd", null, value));
+  return h("dl", null, pairs.map(entry));
+}
+
+/** The first `left` columns are words, and the rest figures. */
+export function table(heads, rows, left = 1) {
+  const kind = (column) => (column < left ? "words" : "figure");
+  const head = (text, column) => (text.tag === "th" ? text : h("th", { scope: "col", class: kind(column) }, text));
+  const cell = (text, column) => h("td", { class: kind(column) }, text);
+  const body = rows.map((row) => h("tr", { tabindex: -1 }, row.map(cell)));
+  return h("table", { class: "list" }, h("thead", null, h("tr", null, heads.map(head))), h("tbody", null, body));
+}
+
+/** For a table that may be wider than its panel. `markCutOff` says when it is. */
+export function sideways(id, content) {
+  return h("div", { id, class: "sideways" }, h("div", null, content));
+}
+
+export function markCutOff() {
+  for (const box of document.querySelectorAll(".sideways")) {
+    const { scrollLeft, scrollWidth, clientWidth } = box.firstChild;
+    box.toggleAttribute("data-cut-off", scrollLeft + clientWidth < scrollWidth - 1);
+  }
+}
+
+/** A long list that grows on request, and then moves the focus to its first new entry. */
+export function growing(id, items, step, draw) {
+  const count = Math.min(items.length, passing.opened.get(id) ?? step);
+  const openTo = (next) => (event) => {
+    passing.opened.set(id, next);
+    refresh(event.target);
+    document.getElementById(id).querySelectorAll("tbody tr, li")[count].focus({ preventScroll: true });
+  };
+  const more = Math.min(items.length - count, 4 * step);
+  const buttons = [
+    more > 0 && button(`${id}-more`, openTo(count + more), `Show ${amount(more)} more`),
+    count + more < items.length && button(`${id}-all`, openTo(Number.POSITIVE_INFINITY), "Show all"),
+  ];
+  return h("div", { id }, draw(items.slice(0, count)), more > 0 && controls(null, buttons));
+}
+
+export function arrow(actual, predicted) {
+  return [named(actual), " → ", named(predicted)];
+}
+
+/** With `one`, as for a single sample. */
+export function cellTitle(result, cell, one = false) {
+  const { actual, predicted } = result.keysOf(cell);
+  if (!result.multilabel) return arrow(actual, predicted);
+  return [named(actual), ": ", one ? OUTCOMES[cell % 4].slice(0, -1) : predicted];
+}
+
+export function countedAt({ threshold }) {
+  if (!threshold) return "the threshold that was counted at";
+  return new Set(threshold).size === 1 ? `threshold ${thresholdText(threshold[0])}` : "each label's own threshold";
+}
+
+/** What a part shows in place of the filters that it does not follow, or "" if it follows all. */
+export function unfiltered({ asked, result }, follows) {
+  const group = asked.group && !follows.group && "for all groups";
+  const threshold = asked.threshold && !follows.threshold && `at ${countedAt(result)}`;
+  return [group, threshold].filter(Boolean).join(", ");
+}
+
+export function caveat(shown, follows, subject = "This is") {
+  const text = unfiltered(shown, follows);
+  return text && h("p", { class: "caveat" }, `${subject} ${text}.`);
+}
+
+/** A line for each column of class scores that stays behind while the counts follow. */
+export function columnCaveats(shown) {
+  const staying = shown.columns.filter(
+    ({ follows }) => unfiltered(shown, follows) !== unfiltered(shown, shown.follows),
+  );
+  return staying.map(({ key, follows }) => caveat(shown, follows, `${key} is`));
+}

@@ -1,0 +1,92 @@
+"""What changed since an earlier result, as the data of a page."""
+
+import contextlib
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._statistics import paired
+from torch_confmat._statistics.by_group import clustering
+from torch_confmat._statistics.changes import NO_TEST, changes
+from torch_confmat._statistics.names import Name
+from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.runs import value_of
+from torch_confmat._tallies.rows import NotKept
+from torch_confmat._views import groups
+from torch_confmat._views.page import scores
+from torch_confmat._views.page.mistakes import spread
+from torch_confmat._views.page.numbers import figure, interval
+from torch_confmat._views.page.places import Places
+
+MAX_LISTED = 2000  # classes, cells and samples, each way
+_UNPAIRED = (
+    "These two cannot be paired, so the intervals are wider than they need be. That takes the same samples on both "
+    "sides, counted with keep_samples=True."
+)
+
+
+def data(places: Places, before: Record, aligned: tuple[Record, Record] | None) -> tuple[dict[str, Any], list[Any]]:
+    """Also gives the ids that should get a picture, in turn. `aligned` are the two over the same classes."""
+    after = places.record
+    found = changes(before, after, MAX_LISTED, "macro")
+    before = replace(
+        before, policy=replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
+    )
+    lines = []
+    for key, name in scores.shown_names(after).items():
+        with contextlib.suppress(NotKept):
+            lines.append(scores.described(after, key, name) | _score(after, before, aligned, name))
+    samples, ids = _samples(places, *aligned) if aligned else (None, [])
+    notes = [note for note in found.notes if note != NO_TEST]
+    notes += [_UNPAIRED] * (bool(lines) and all(line["p"] is None for line in lines))
+    return {
+        "scores": lines,
+        "classes": [[each.name, *map(figure, each[1:])] for each in (*found.lost, *found.gained)],
+        "cells": [[*each[:4], figure(each.change)] for each in (*found.grew, *found.shrank)],
+        "samples": samples,
+        "notes": notes,
+    }, ids
+
+
+def _score(after: Record, before: Record, aligned: tuple[Record, Record] | None, name: Name) -> dict[str, Any]:
+    now, was = value_of(after, name), value_of(before, name)
+    found = {"before": figure(was), "after": figure(now), "change": figure(now - was)}
+    cluster = name.grouping or clustering([after, before])
+    with contextlib.suppress(ValueError):
+        if aligned:
+            test = paired.paired_test(*aligned, name, cluster, 0.95, 0)
+            return found | {"interval": interval(test.low, test.high), "p": test.p_value}
+    # Newcombe's interval, from each side's own.
+    new, old = (groups.bounds(each, each.own_version(name), scores.RESAMPLED, cluster) for each in (after, before))
+    below, above = math.hypot(now - new[0], old[1] - was), math.hypot(new[1] - now, was - old[0])
+    return found | {"interval": interval(now - was - below, now - was + above), "p": None}
+
+
+def _samples(places: Places, after: Record, before: Record) -> tuple[dict[str, Any] | None, list[Any]]:
+    """Each sample, or for multilabel each decision, that became right or wrong."""
+    try:
+        ids = paired.shared_keys(after, before, None)
+    except ValueError:
+        return None, []
+    assert after.samples is not None and before.samples is not None
+    (rows, now, weights), (_, was, _) = after.samples.entries(), before.samples.entries()
+    side = after.layout.side
+    right_now, right_before = (cells // side % side == cells % side for cells in (now, was))
+    found, turns = {}, []
+    for key, changed, wrong in (("broken", right_before & ~right_now, now), ("fixed", right_now & ~right_before, was)):
+        every = np.flatnonzero(changed & (weights > 0))
+        listed = every[spread(wrong[every])][:MAX_LISTED]
+        found[key] = {
+            "count": len(every),
+            "ids": [*map(str, ids[rows[listed]].tolist())],
+            "mistakes": [after.cell_names(cell) for cell in wrong[listed].tolist()],
+            "groups": places.groups_of(rows[listed]),
+        }
+        turns.append(ids[rows[listed]].tolist())
+    return found, in_turns(*turns)
+
+
+def in_turns(*lists: list[Any]) -> list[Any]:
+    return [each[at] for at in range(max(map(len, lists))) for each in lists if at < len(each)]

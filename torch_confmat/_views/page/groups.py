@@ -1,0 +1,52 @@
+"""The groups of a page: the worst of each grouping, with what it takes to open one."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._statistics.by_group import ByGroup, telling_score
+from torch_confmat._tallies.rows import NotKept
+from torch_confmat._views import groups
+from torch_confmat._views.page import curves, scores
+from torch_confmat._views.page.numbers import figure, interval
+from torch_confmat._views.page.places import Places
+
+MAX_CELLS, _CELLS_IN_A_HURRY = 200_000, 5_000
+_MOST_WITH_CURVES = 20
+
+
+def data(places: Places, grouping: str, hurry: bool) -> dict[str, Any]:
+    record, held = places.record, places.groups[grouping]
+    by_group, name = ByGroup.of(record, grouping), telling_score(record, grouping)
+    lines = groups.worst(by_group, name, len(held), 0 if hurry or by_group.count > 50 else math.inf)
+    mean, *ends = groups.mean(by_group, name, scores.RESAMPLED_IN_A_HURRY if hurry else 100_000)
+    headline, room, found = _headline(by_group), _CELLS_IN_A_HURRY if hurry else MAX_CELLS, []
+    for place, line in zip(held.tolist(), lines, strict=True):
+        group: dict[str, Any] = {"key": str(line.key), "size": line.size, "value": figure(line.value)}
+        group |= {"interval": interval(line.low, line.high)}
+        member = by_group.member(place)
+        if places.all_classes and (room := room - len(member.counts.index)) >= 0:
+            group |= {"cells": places.cells(member.counts.index, member.counts.values)}
+            group |= {"headline": {key: figure(values[place]) for key, values in headline.items()}}
+            if by_group.count <= _MOST_WITH_CURVES and not hurry and record.layout.size <= 100:
+                group |= {"curves": curves.data(member, places, 10)}
+        found.append(group)
+    return {
+        "name": grouping,
+        "score": scores.described(record, name.text, name),
+        "count": by_group.count,
+        "mean": {"value": figure(mean), "interval": interval(*ends)},
+        "groups": found,
+        "notes": groups.notes(by_group, name),
+    }
+
+
+def _headline(by_group: ByGroup) -> dict[str, np.ndarray]:
+    found = {}
+    for key, name in scores.shown_names(by_group.record).items():
+        with contextlib.suppress(NotKept):
+            if name.grouping in (None, by_group.name) and not name.is_spread:
+                found[key] = by_group.each(name)
+    return found

@@ -1,0 +1,48 @@
+"""The mistakes that a page lists."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._views.page.places import Places
+
+MAX_MISTAKES = 20_000
+
+
+def spread(cells: np.ndarray) -> np.ndarray:
+    """An order that takes the first entry of every cell, from the fullest cell down, then the second, and so on."""
+    by_cell = np.argsort(cells, kind="stable")
+    _, starts, sizes = np.unique(cells[by_cell], return_index=True, return_counts=True)
+    turn, size = np.arange(len(cells)) - np.repeat(starts, sizes), np.repeat(sizes, sizes)
+    # Thousands of cells hold one mistake each. Full cells are looked at first, so they take their turns sooner.
+    return by_cell[np.lexsort((-size, (turn + 1) / np.sqrt(size)))]
+
+
+def data(places: Places) -> tuple[dict[str, Any] | None, list[Any]]:
+    """The list, most confident first, and its ids in the order in which they should get a picture."""
+    record, rows = places.record, None
+    if record.samples is not None:
+        rows, cells, margins = record.samples.mistakes()
+        order = np.argsort(-margins, kind="stable")
+        rows, cells, margins = rows[order], cells[order], margins[order]
+        ids = record.samples.ids[rows]
+    elif (kept := record.mistakes()) is not None:
+        columns = np.array(kept.entries, object).reshape(-1, 3).T
+        ids, cells, margins = columns[0], columns[1].astype(np.int64), columns[2].astype(np.float64)
+    else:
+        return None, []
+    cells = places.of_cells(cells)
+    in_turn = (held := np.flatnonzero(cells >= 0))[spread(cells[held])][:MAX_MISTAKES]
+    listed = np.sort(in_turn)
+    found = {
+        "ids": [*map(str, ids[listed].tolist())],  # as text, because JavaScript would round an integer past 2^53
+        "cells": cells[listed].tolist(),
+        "margins": [_margin(each) for each in margins[listed].tolist()],
+        "groups": None if rows is None else places.groups_of(rows[listed]),
+    }
+    return found, ids[in_turn].tolist()
+
+
+def _margin(value: float) -> float | str | None:
+    return None if math.isnan(value) else "Infinity" if math.isinf(value) else float(f"{value:.4g}")

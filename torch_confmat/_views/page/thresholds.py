@@ -1,0 +1,60 @@
+"""What a page needs to count at another threshold: each label's scores in order, and if they are few, the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._statistics import ranking
+from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.scorer import pooled_levels
+from torch_confmat._statistics.thresholds import Ladder
+from torch_confmat._tallies.curves import Curves
+from torch_confmat._views.page.numbers import amounts, packed
+from torch_confmat._views.page.places import Places
+
+MAX_SCORES = 60_000
+_MOST_STOPS = 2000
+
+
+def ladders(record: Record) -> dict[str, Any] | None:
+    """If scores had to be put together, `stops` are the thresholds that the page can count at."""
+    if record.layout.kind == "multiclass" or Curves not in record.parts or record.total == 0:
+        return None
+    kept, stops = record.part(Curves), None
+    labels = [Ladder(kept, ranking.levels(kept, label)) for label in range(record.layout.matrices)]
+    if not kept.exact or sum(len(each.high) for each in labels) > MAX_SCORES:
+        spread = Ladder(kept, pooled_levels(record.scorer)).stops(min(_MOST_STOPS, MAX_SCORES // len(labels)))
+        stops = np.unique([*spread, *set(record.threshold or ())]) if kept.exact else spread
+    return {
+        "logits": kept.from_logits,
+        "stops": None if stops is None else stops.tolist(),
+        "labels": [_levels(each, stops) for each in labels],
+    }
+
+
+def _levels(ladder: Ladder, stops: np.ndarray | None) -> dict[str, Any]:
+    """The highest score of each level, and how many negatives and positives it holds."""
+    count = len(ladder.high)
+    starts = np.arange(count) if stops is None else np.unique([0, *ladder.splits_at(stops)])
+    starts = starts[starts < count]
+    return {
+        "tops": packed(ladder.high[np.append(starts, count)[1:] - 1]),
+        "negatives": amounts(np.add.reduceat(ladder.levels.negatives, starts)),
+        "positives": amounts(np.add.reduceat(ladder.levels.positives, starts)),
+    }
+
+
+def rows(record: Record, places: Places) -> dict[str, Any] | None:
+    """With these, the groups and the mistakes follow the threshold too. Each list goes by row, and then by label."""
+    samples = record.samples
+    if samples is None or record.layout.kind == "multiclass" or Curves not in record.parts:
+        return None
+    if "scores" not in samples.columns or samples.cells.size > MAX_SCORES or not record.part(Curves).exact:
+        return None
+    return {
+        "ids": [*map(str, samples.ids.tolist())],
+        "scores": packed(samples.columns["scores"].ravel()),
+        "truths": "".join(np.array(["0", "1", "-"])[samples.cells.ravel() // 2]),  # - was not counted
+        "weights": amounts(samples.weights.ravel()) if record.weighted else None,
+        "groups": places.groups_of(np.arange(len(samples))),
+    }
