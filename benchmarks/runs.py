@@ -159,8 +159,8 @@ if __name__ == "__main__":
             head += ["`worse`: one retrained", "as many retrained", "one class broken"]
             table("Simulated runs: rejected or flagged, in percent", head, pool.map(simulated, seeds, trials))
         if "digits" in options.only:
-            equal = list(pool.map(network, range(200)))
-            starved = list(pool.map(network, range(200, 300), itertools.cycle(range(10))))
+            equal = list(pool.map(network, range(1000, 1200)))
+            starved = list(pool.map(network, range(1200, 1300), itertools.cycle(range(10))))
             head = ["Seeds", "Equal: accuracy", "f1", "`worse`: retrained", "four fifths of a digit left out"]
             rows = pool.map(on_digits, [equal] * 3, [starved] * 3, seeds, trials)
             table("Networks on digits: rejected or flagged, in percent", head, rows)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import pyplot
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.measure import duration, extra_bytes, seconds, table
-from torch_confmat import ConfusionMatrix, ConfusionMetrics
+from torch_confmat import ConfusionMatrix, ConfusionMetrics, evaluate
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.history import History
 
@@ -29,9 +29,34 @@ def epochs(result: ConfusionMatrix, folder: Path) -> list[list[str]]:
     ]
 
 
+# Moves the slider, and waits for the layout. Gives the milliseconds of each step.
+SLIDING = """() => Array.from({ length: 100 }, (_, step) => {
+    const [slider, start] = [document.getElementById("slider"), performance.now()];
+    slider.value = step / 100;
+    slider.dispatchEvent(new Event("input"));
+    document.body.getBoundingClientRect();
+    return performance.now() - start;
+})"""
+
+
+def slider(page: Page, path: str | None, folder: Path) -> list[list[str]]:
+    random = np.random.default_rng(0)
+    target = np.load(path)["target"] if path else random.integers(2, size=25_000)
+    scores = np.load(path)["probs"] if path else random.beta(1 + 3 * target, 4 - 3 * target)
+    kept, rows = {"ids": range(len(target)), "groups": {"site": random.integers(20, size=len(target))}}, []
+    for what, more in (("a step of the slider", {}), ("with samples and 20 groups", kept)):
+        result = evaluate(preds=scores, target=target, task="binary", from_logits=False, curves=True, **more)
+        report = result.to_html(folder / f"slider {len(more)}.html")
+        page.goto(report.as_uri())
+        middle, slow = np.quantile(page.evaluate(SLIDING), [0.5, 0.95])
+        rows.append([what, f"{middle:.0f} ms (95% under {slow:.0f} ms)", f"{report.stat().st_size / 1e6:.2f} MB file"])
+    return rows
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("predictions", nargs="?", help="an .npz file with `pred`, `target` and `class_names`")
+    parser.add_argument("binary", nargs="?", help="one with `probs` of the positive class, and `target`")
     if path := parser.parse_args().predictions:
         data = np.load(path)
     else:
@@ -61,4 +86,5 @@ if __name__ == "__main__":
             lambda: (page.goto((Path(folder) / "run/report.html").as_uri()), page.locator(".map").wait_for())
         )
         rows.append(["opening that run's page", duration(opened), ""])
+        rows += slider(page, parser.parse_args().binary, Path(folder))
     table(repr(result), ["Step", "Time", "Size"], rows)

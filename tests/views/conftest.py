@@ -20,7 +20,7 @@ def visit(browser, tmp_path):
     """Opens a result or a file offline. A script error or a request for anything else fails the test."""
     context, trouble = browser.new_context(offline=True), []
 
-    def visit(source, width=1280, **options):
+    def visit(source, width=1280, hash="", **options):
         path = source.to_html(tmp_path / "report.html", **options) if isinstance(source, ConfusionMatrix) else source
         page = context.new_page()
         page.set_viewport_size({"width": width, "height": 900})
@@ -29,7 +29,7 @@ def visit(browser, tmp_path):
         page.on(
             "request", lambda request: request.url.startswith((path.as_uri(), "blob:")) or trouble.append(request.url)
         )
-        page.goto(path.as_uri())
+        page.goto(f"{path.as_uri()}#{hash}")
         return page
 
     yield visit

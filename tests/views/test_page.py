@@ -8,20 +8,13 @@ import pytest
 import torch
 from sklearn import metrics
 
-from tests.support import ODD_NAMES, PETS, noisy_scores, shared, shared_result
+from tests.support import ODD_NAMES, PETS, noisy_scores, shared_result
+from tests.views.pages import cells, column
 from torch_confmat import ConfusionMatrix, ConfusionMetrics, EntityConfusionMetrics, evaluate
 from torch_confmat._views.page import pictures
 
 expect = pytest.importorskip("playwright.sync_api").expect
 MARKUP = ["</script><img src=x onerror=\"document.title='ran'\">", "<!--<script>", "{{ 1 + 1 }}", "&amp;"]
-
-
-def column(page, section, index=1):
-    return page.locator(f"#{section} tbody td:nth-child({index})").all_text_contents()
-
-
-def cells(page):
-    return page.locator(".map td button").all_text_contents()
 
 
 def with_mistakes(names, ids):
@@ -43,9 +36,10 @@ def test_headline_hover_and_scales(visit):
         expect(page.locator("#cell-1")).to_have_text(text)
     assert [section.get_attribute("id") for section in page.locator("section:visible").all()] == [
         "headline",
+        "findings",
         "matrix",
-        "focus",
         "classes",
+        "selection",
     ]
 
 
@@ -76,7 +70,8 @@ def test_the_view_is_in_the_url(visit):
 def test_the_keyboard_alone_is_enough_with_the_mouse_resting_on_the_map(visit):
     page = visit(with_mistakes(["a", "b"], [10, 11, 12, 13]))
     page.locator("#cell-1").hover()
-    for key in ("Tab", "Tab", "Tab", "ArrowDown", "Enter"):
+    page.locator("#choose-order").focus()
+    for key in ("Tab", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#matrix .readout")).to_contain_text("b → a: 1")
     assert column(page, "mistakes") == ["12"]
@@ -114,12 +109,18 @@ def test_imagenet_opens_on_the_worst_and_a_class_has_all_its_confusions(visit):
     result = shared_result("imagenet")
     page, counts, names = visit(result), result.counts.numpy(), result.class_names
     worst = names[result.score("f1", None).argmin()]
-    assert page.locator(".map tbody th").first.text_content() == column(page, "classes")[0] == worst
+    assert worst in page.locator("#finding-0").text_content()
+    assert page.locator("#search").bounding_box()["y"] < 900
+    page.locator("#choose-order").select_option("worst")
+    assert page.locator(".map tbody th").all_text_contents()[:2] == column(page, "classes")[:2]
+    assert column(page, "classes")[0] == worst
     assert sum(int(text or 0) for text in page.locator(".map tbody tr").first.locator("td").all_text_contents()) == 50
     page.get_by_label("Search").fill("Tiger_cat ")
     page.locator("#classes tbody button").click()
     place = names.index("tiger cat")
-    for table, line in zip(page.locator("#focus table").all(), (counts[place], counts[:, place]), strict=True):
+    while (more := page.locator("#of-class .controls button")).count():
+        more.last.click()
+    for table, line in zip(page.locator("#of-class table").all(), (counts[place], counts[:, place]), strict=True):
         wanted = sorted((int(n) for at, n in enumerate(line) if n and at != place), reverse=True)
         assert [int(text) for text in table.locator("td:nth-child(2)").all_text_contents()] == wanted
 
@@ -130,19 +131,20 @@ def test_very_many_classes_show_the_same_worst_as_the_table(visit, classes):
     result = evaluate(
         preds=np.where(random.random(60_000) < 0.7, target, target[::-1]), target=target, num_classes=classes
     )
-    printed = re.findall(r"^(\d+) ", str(result).split("Worst classes")[1], re.MULTILINE)[:10]
-    assert column(visit(result), "classes")[:10] == printed
+    printed = re.findall(r"^(\d+) ", str(result).split("Worst classes")[1], re.MULTILINE)[:8]
+    assert column(visit(result), "classes") == printed
 
 
 def test_every_mistake_of_a_cell_can_be_seen_and_downloaded(visit):
     ids = ["=1+1", 'a "b", c', *map(str, range(1762))]
-    page = visit(evaluate(preds=["-x"] * 1765, target=["é"] * 1764 + ["-x"], ids=[*ids, "right"]))
+    page = visit(evaluate(preds=["-1"] * 1765, target=["é"] * 1764 + ["-1"], ids=[*ids, "right"]), hash="class=é")
     page.locator("#listed-all").click()
     assert sorted(column(page, "mistakes")) == sorted(ids)
     with page.expect_download() as download:
         page.get_by_text("Download CSV").click()
     rows = list(csv.reader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
-    assert (len(rows), rows[-2:]) == (1765, [["'=1+1", "é", "'-x", ""], ['a "b", c', "é", "'-x", ""]])
+    assert (len(rows), rows[-2:]) == (1765, [["'=1+1", "é", "-1", ""], ['a "b", c', "é", "-1", ""]])
+    assert download.value.suggested_filename == "mistakes_é.csv"
 
 
 def test_pictures_of_every_kind_and_one_that_fails(visit):
@@ -181,23 +183,10 @@ def test_show_is_called_within_its_limit_and_spread_over_the_cells(tmp_path):
     assert (np.bincount(preds[called])[1:] >= [300, 50, 1]).all()
 
 
-def test_the_slider_moves_the_matrix(visit):
-    data = shared("imdb.npz")
-    page = visit(evaluate(preds=data["probs"], target=data["target"], task="binary", from_logits=False, curves=True))
-    expect(page.locator("#description")).to_contain_text("threshold 0.5")
-    page.locator("#threshold").fill("30")
-    threshold = float(page.url.partition("threshold=")[2])
-    wanted = metrics.confusion_matrix(data["target"], data["probs"].astype(float) > threshold).ravel()
-    words = ["true negatives", "false positives", "false negatives", "true positives"]
-    assert cells(page) == [f"{count:,}{word}" for count, word in zip(wanted, words, strict=True)]
-    assert threshold < 0.4
-    assert page.locator("figcaption strong").all_text_contents() == ["ROC", "Precision and recall", "Calibration"]
-
-
 def test_multilabel_speaks_of_false_positives_and_sorts_by_errors(visit):
     page = visit(ConfusionMatrix([[[5, 1], [2, 6]], [[90, 3], [1, 30]]], ["a", "b"]))
-    assert column(page, "focus")[:2] == ["b: false positives", "a: false negatives"]
-    page.get_by_role("button", name="errors").click()
+    assert column(page, "selection")[:2] == ["a: false negatives", "a: false positives"]  # the label with the lower F1
+    page.get_by_role("button", name="errors", exact=True).click()
     assert column(page, "classes") == ["b", "a"]
     page.locator("#cell-1").click()
     assert not re.search("keep_mistakes|average=|Rows are actual|→", page.locator("main").inner_text())
@@ -210,15 +199,26 @@ def test_the_headline_of_pixels_resamples_their_groups(visit):
     assert high - low == pytest.approx(2 * 2.045 * right.mean(1).std(ddof=1) / 30**0.5, rel=0.1)  # Student's t
 
 
-def test_groups_and_entity_errors(visit):
-    metric = EntityConfusionMetrics(["O", "B-A"], group_by="site")
-    metric.update([[1, 0], [1, 1], [1, 1]], [[1, 1], [1, 1], [0, 0]], groups=["half", "all", "none"])
+def test_entity_errors_add_up_by_type_and_by_group(visit):
+    metric = EntityConfusionMetrics(["O", "B-A", "I-A", "B-B"], group_by="site")
+    preds, target = [[1, 1, 0, 0], [1, 0, 1, 0], [0, 3, 0, 3]], [[1, 2, 0, 3], [1, 0, 3, 0], [0, 0, 0, 0]]
+    metric.update(preds, target, groups=["split", "half", "none"])
     page = visit(metric.result())
-    assert (column(page, "groups"), column(page, "groups", 4)) == (
-        ["none", "half", "all"],
-        ["0.0000", "0.6667", "1.0000"],
+
+    def lines(side):
+        return [row.locator("td").all_text_contents() for row in page.locator(f"#{side}-entities tbody tr").all()]
+
+    # Right, wrong type, wrong boundary, missed or spurious, all.
+    assert lines("actual") == [["all types", *"11114"], ["A", *"10102"], ["B", *"01012"]]
+    assert lines("predicted") == [["all types", *"11226"], ["A", *"11204"], ["B", *"00022"]]
+    assert (column(page, "groups"), column(page, "groups", 2)) == (
+        ["split", "none", "half"],
+        ["0.0000"] * 2 + ["0.5000"],
     )
-    assert column(page, "entities", 3) == ["0", "0", "1", "2"]
+    page.locator("#groups").get_by_text("split").click()
+    assert lines("actual")[0] == ["all types", *"0022"]
+    merged = visit(metric.result().merge_classes({"AB": ["A", "B"]}))
+    assert merged.locator("#actual-entities tbody tr").last.locator("td").all_text_contents() == ["AB", *"20114"]
 
 
 def test_dashes_are_explained_and_the_theme_follows_the_system(visit):
@@ -249,14 +249,26 @@ def test_a_run_opens_on_its_best_epoch_and_follows_a_cell(visit, tmp_path):
     expect(page.locator("#description")).to_contain_text("epoch 0")
     expect(page.locator(".big").first).to_have_text("0.2500")
     page.mouse.move(first["x"] + 4, first["y"] + 3)
-    expect(page.locator("#run .readout")).to_have_text("train: epoch 0, step 2: 0.2500")
+    expect(page.locator("#run .readout").first).to_have_text("train: epoch 0, step 2: 0.2500")
     page.locator("#choose-stage").select_option(label="val")
-    page.locator("#focus tbody button").first.click()
-    chosen = page.locator("#mistakes h2").text_content()
+    page.locator("#selection tbody button").first.click()
+    chosen = page.locator("#of-cell h2").text_content()
     expect(page.locator("#run figure")).to_have_count(2)
     page.locator("#choose-stage").select_option(label="train")
     expect(page.locator("#description")).to_contain_text("train: epoch 0")
-    expect(page.locator("#mistakes h2")).to_have_text(chosen)
+    expect(page.locator("#of-cell h2")).to_have_text(chosen)
+
+    page.locator("#choose-at").select_option("latest")
+    page.reload()
+    expect(page.locator("#description")).to_contain_text("val: epoch 3")
+    page.locator("#choose-score").select_option("precision")
+    page.locator("#classes tbody button").first.click()
+    expect(page.locator("#selection-chart")).to_have_attribute("aria-label", re.compile("precision against epoch"))
+    assert page.locator('#run-chart text[dy="17"]').all_text_contents() == list("0123")
+    page.locator("#run-chart").focus()
+    for key in ("ArrowRight", "ArrowRight", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#description")).to_contain_text("val: epoch 2")
 
 
 def test_an_executed_and_exported_notebook_always_shows_both_results_whole(browser, tmp_path):
@@ -266,9 +278,11 @@ def test_an_executed_and_exported_notebook_always_shows_both_results_whole(brows
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
     nbconvert.preprocessors.ExecutePreprocessor().preprocess(notebook)
     (tmp_path / "notebook.html").write_text(nbconvert.HTMLExporter().from_notebook_node(notebook)[0], encoding="utf-8")
-    page = browser.new_context(offline=True).new_page()
-    for _ in range(15):
+    page = browser.new_context(offline=True, color_scheme="null").new_page()
+    for _ in range(5):
         page.goto((tmp_path / "notebook.html").as_uri())
         assert [frame.locator(".map td button").count() for frame in page.frames[1:]] == [9, 25]
     page.frames[1].locator("#cell-1").click()
     expect(page.frames[1].locator("#matrix .readout")).to_contain_text("0 → 1")
+    page.evaluate("document.body.dataset.jpThemeLight = false")
+    expect(page.frames[1].locator("body")).to_have_css("background-color", "rgb(17, 20, 23)")

@@ -35,8 +35,9 @@ def test_pictures_selection_the_slider_and_back(firefox, tmp_path):
     assert text("#cell-1") == f"{alarms}\nfalse positives"
     assert firefox.execute_script("return document.querySelector('img').naturalWidth") == 5
     firefox.find_element("id", "cell-1").click()
-    assert text("#mistakes .controls").startswith(f"{alarms} listed")
-    firefox.find_element("id", "threshold").send_keys(pytest.importorskip("marionette_driver.keys").Keys.END)
+    assert text("#mistakes h2").startswith(f"{alarms} mistakes")
+    firefox.find_element("id", "slider").send_keys(pytest.importorskip("marionette_driver.keys").Keys.END)
     assert text("#cell-1") == "0\nfalse positives"
+    assert firefox.get_active_element().get_attribute("id") == "slider"
     firefox.go_back()
-    assert (text("#cell-1"), text("#mistakes h2")) == (f"{alarms}\nfalse positives", "Mistakes")
+    assert (text("#cell-1"), text("#filters")[:9]) == (f"{alarms}\nfalse positives", "No filter")

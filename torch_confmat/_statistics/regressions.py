@@ -19,8 +19,8 @@ from torch_confmat._statistics.scorer import divide
 from torch_confmat._tallies.keys import Key
 
 _OVERALL_SHARE = 0.2  # of the false alarms that are allowed; the other families share the rest equally
-_LEAST_VARIANCE = 0.1  # seeds that happen to agree exactly still leave room for a row or two
-_MOST_LENT_DF = 40
+_LEAST_VARIANCE = 0.2  # seeds that happen to agree exactly still leave room for a row or two
+_MOST_LENT_DF = 10  # real runs have outliers, for which Student's t must keep its heavy tails
 
 
 class Regression(NamedTuple):

@@ -11,7 +11,7 @@ from torch_confmat._statistics.by_group import ByGroup, clustering
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.rows import NotKept
-from torch_confmat._views.text import amount, number
+from torch_confmat._views.text import number
 
 Line = dict[str, Any]
 
@@ -61,7 +61,11 @@ def _confusion(record: Record) -> Iterator[Line]:
         lead = f"The commonest error is a {_name(record, predicted)} that matches no entity."
     else:
         lead = f"The largest confusion is {_name(record, actual)} taken for {_name(record, predicted)}."
-    yield _line(lead, f"That is {amount(count)} of the {amount(counts.errors.sum().item())} errors.", view)
+    errors = counts.errors.sum().item()
+    share = (
+        f"{count / errors:.0%} of the errors by weight" if record.weighted else f"{count:,} of the {errors:,} errors"
+    )
+    yield _line(lead, f"That is {share}.", view)
 
 
 def _groups(record: Record) -> Iterator[Line]:

@@ -28,7 +28,11 @@ export function curvesPanel(shown) {
       curves.calibration && calibrationChart(curves.calibration),
     ),
     curves.roc &&
-      quiet("ROC and precision are of ", whoseCurves(result, curves.place), ". The dot is what the matrix holds."),
+      quiet(
+        "AUROC and average precision (AP) are of ",
+        whoseCurves(result, curves.place),
+        ". The dot is what the matrix holds.",
+      ),
     lacksOwn && h("p", { class: "caveat" }, `This page holds the own curves of only the worst ${result.nouns}.`),
     curves.calibration && calibrationVerdict(result, curves),
     caveat(shown, curves.follows),
@@ -43,9 +47,10 @@ function whoseCurves(result, place) {
 function rankingCharts({ roc, pr, counts, place }) {
   const { tp, fp, fn, tn } = pooledSums(counts, place == null ? undefined : [place]);
   const recall = tp / (tp + fn);
+  const pooled = place == null && counts.result.kind !== "binary" ? " (micro)" : "";
   return [
-    rankingChart("roc", "AUROC", roc, ["false positive rate", "recall"], [fp / (fp + tn), recall]),
-    rankingChart("pr", "Average precision", pr, ["recall", "precision"], [recall, tp / (tp + fp)]),
+    rankingChart("roc", `AUROC${pooled}`, roc, ["false positive rate", "recall"], [fp / (fp + tn), recall]),
+    rankingChart("pr", `AP${pooled}`, pr, ["recall", "precision"], [recall, tp / (tp + fp)]),
   ];
 }
 

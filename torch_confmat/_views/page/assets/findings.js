@@ -4,17 +4,19 @@ import { h } from "./dom.js";
 import { between, signed } from "./format.js";
 import { asNumber } from "./numbers.js";
 import { go, noFilters } from "./view.js";
-import { button, caveat, moveTo, quiet } from "./widgets.js";
+import { caveat, moveTo, quiet } from "./widgets.js";
 
 export function findingsPanel(shown) {
   const { findings, changes } = shown.result;
   const lines = [...changeFinding(changes), ...findings.lines];
   const items = lines.map(({ lead, detail, view, panel }, index) => {
-    const open = () => {
+    const onclick = (event) => {
+      event.preventDefault();
       go({ ...noFilters(shown.view), ...view });
       if (panel) moveTo(panel);
     };
-    return h("li", null, button(`finding-${index}`, open, lead, { class: "link" }), ` ${detail}`);
+    const href = `#${new URLSearchParams({ ...(shown.view.at && { at: shown.view.at }), ...view })}`;
+    return h("li", null, h("a", { id: `finding-${index}`, class: "link", href, onclick }, lead), ` ${detail}`);
   });
   return [
     h("h2", null, "What stands out"),

@@ -65,7 +65,7 @@ function drawPage() {
   if (itsPanel && !focused.isConnected)
     (document.getElementById(focused.id) ?? itsPanel).focus({ preventScroll: true });
   restorePlace();
-  if (before && !aside.contains(itsPanel)) revealSelection(before.view, nowShown.view);
+  if (!aside.contains(itsPanel)) revealSelection(before?.view ?? {}, nowShown.view);
 }
 
 /** Gives a function that scrolls so that `element` is where it was, whatever has grown or shrunk above it. */
@@ -108,7 +108,7 @@ function start() {
     if (clear) go(clear);
   });
   // Safari does not focus a button that is clicked, and the page keeps its place by the focus.
-  addEventListener("click", (event) => event.target.closest("button")?.focus({ preventScroll: true }), true);
+  addEventListener("click", (event) => event.target.closest("button, a")?.focus({ preventScroll: true }), true);
   addEventListener("scroll", markCutOff, true);
   addEventListener("resize", markCutOff);
 }

@@ -114,7 +114,7 @@ function matrixTable(shown, part, scale) {
     scale,
     staying,
     entry: cells.includes(selected.cell) ? selected.cell : cells[0],
-    worstShare: Math.max(0.05, ...lines.flat().map(({ wrong, share }) => (wrong && share) || 0)),
+    worstShare: Math.max(0.15, ...lines.flat().map(({ wrong, share }) => (wrong && share) || 0)),
   };
   const names = shortened(places.map((place) => result.names[place]));
   const rowHead = (at) => {

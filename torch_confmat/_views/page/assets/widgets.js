@@ -72,7 +72,8 @@ export function markCutOff() {
 
 /** A long list that grows on request, and then moves the focus to its first new entry. */
 export function growing(id, items, step, draw) {
-  const count = Math.min(items.length, passing.opened.get(id) ?? step);
+  const wanted = passing.opened.get(id) ?? step;
+  const count = items.length <= wanted + 1 ? items.length : wanted; // a button takes the room of one entry
   const openTo = (next) => (event) => {
     passing.opened.set(id, next);
     refresh(event.target);
@@ -99,7 +100,9 @@ export function cellTitle(result, cell, one = false) {
 
 export function countedAt({ threshold }) {
   if (!threshold) return "the threshold that was counted at";
-  return new Set(threshold).size === 1 ? `threshold ${thresholdText(threshold[0])}` : "each label's own threshold";
+  return new Set(threshold).size === 1
+    ? `threshold ${thresholdText(threshold[0])}`
+    : "the thresholds that were counted at";
 }
 
 /** What a part shows in place of the filters that it does not follow, or "" if it follows all. */
