@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -173,29 +174,28 @@ class Runs:
         verdict = regressions.check(old, new, tolerance, self._level, self._splits, self._cluster)
         return Regressions(verdict, views.verdict(verdict, str(model), self._baseline, len(old) + len(new) == 2))
 
+    @cached_property
     def _sheet(self) -> views.Sheet:
-        if "sheet" not in vars(self):
-            others = [model for model in self._runs if model != self._baseline]
-            vars(self)["sheet"] = views.Sheet(
-                {key: {model: self.summary(model, key) for model in self._runs} for key in self._names},
-                {key: {model: self.difference(model, key) for model in others} for key in self._names},
-                self._baseline,
-                self._splits is not None,
-                views.doubts({model: self._records(model) for model in self._runs}, self._names, self._cluster),
-            )
-        return vars(self)["sheet"]
+        others = [model for model in self._runs if model != self._baseline]
+        return views.Sheet(
+            {key: {model: self.summary(model, key) for model in self._runs} for key in self._names},
+            {key: {model: self.difference(model, key) for model in others} for key in self._names},
+            self._baseline,
+            self._splits is not None,
+            views.doubts({model: self._records(model) for model in self._runs}, self._names, self._cluster),
+        )
 
     def to_pandas(self, *, escape_formulas: bool = False) -> "DataFrame":
         """A line for each model, with the figures of `summary` and `difference` under each score."""
-        return self._sheet().frame(escape_formulas)
+        return self._sheet.frame(escape_formulas)
 
     def to_markdown(self) -> str:
         """The printed table."""
-        return tables.as_markdown(self._sheet().blocks())
+        return tables.as_markdown(self._sheet.blocks())
 
     def to_latex(self) -> str:
         """A `tabular` for the booktabs package. The notes stand before it as comments, for your caption."""
-        return tables.as_latex(self._sheet().blocks())
+        return tables.as_latex(self._sheet.blocks())
 
     def plot(
         self,
@@ -223,7 +223,7 @@ class Runs:
         return runs_figure.curves(records, areas, kind, index, ax, title)
 
     def __repr__(self) -> str:
-        return tables.as_text(self._sheet().blocks())
+        return tables.as_text(self._sheet.blocks())
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._sheet().blocks())
+        return tables.as_html(self._sheet.blocks())
