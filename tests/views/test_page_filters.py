@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from tests.counting.every_metric import EVERY_METRIC, build
 from tests.support import noisy_scores, shared, shared_result
 from tests.views.pages import cells, column, figures, imdb
 from torch_confmat import ConfusionMetrics, Score, evaluate
@@ -162,3 +163,19 @@ def test_tab_goes_down_the_page_and_then_to_the_selection(visit):
         places.append(place)
     assert len({tuple(place) for place in places}) >= 8
     assert places == sorted(places)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_kind_of_result_takes_every_filter(visit):
+    """`visit` fails on any error in the scripts."""
+    for name in EVERY_METRIC:
+        metric, batch, extra = build(name, "cpu", "bincount")
+        metric.update(*batch, **extra)
+        page = visit(result := metric.result(), before=result, hash="threshold=0.3&order=worst&scale=column")
+        for target in ("#groups tbody button", "#classes tbody button", ".map td button >> nth=1"):
+            page.locator(target).evaluate_all("all => all[0]?.click()")
+            assert not re.search(
+                r"NaN|undefined|null|\[object", page.locator("main").text_content().replace("or undefined", "")
+            )
+        assert page.locator(".chip").count() >= 2, name
+        page.close()

@@ -46,14 +46,20 @@ def curve(scorer: Scorer, kind: str, of: int | None, convert: Callable[[np.ndarr
         raise ValueError(f"Unknown curve {kind!r}. Choose from: {', '.join(map(repr, KINDS))}.")
     if kind == "calibration":
         return CalibrationCurve(*map(convert, _calibration(scorer, of)))
-    curves, levels = scorer.part(Curves), pooled_levels(scorer) if of is None else class_levels(scorer, of)
-    low, high = (ranking.as_probability(curves, end) for end in ranking.ends(curves, levels.keys))
-    thresholds = 1 - high if scorer.kind == "binary" and of == 0 else low
+    levels = pooled_levels(scorer) if of is None else class_levels(scorer, of)
+    found = of_levels(scorer, kind, levels, mirrored=scorer.kind == "binary" and of == 0)
+    return type(found)(*map(convert, found))
+
+
+def of_levels(scorer: Scorer, kind: str, levels: ranking.Levels, mirrored: bool = False) -> Curve:
+    curves = scorer.part(Curves)
+    low, high = ranking.ends(curves, levels.keys)
+    thresholds = 1 - ranking.as_probability(curves, high) if mirrored else ranking.as_probability(curves, low)
     hits, alarms = (np.append(each, 0) for each in levels.at_or_above())
     if kind == "pr":
-        return PrecisionRecallCurve(*map(convert, (divide(hits, hits + alarms, 1), divide(hits, hits[0]), thresholds)))
+        return PrecisionRecallCurve(divide(hits, hits + alarms, 1), divide(hits, hits[0]), thresholds)
     points = divide(alarms, alarms[0]), divide(hits, hits[0]), np.append(thresholds, np.inf)
-    return RocCurve(*(convert(each[::-1].copy()) for each in points))
+    return RocCurve(*(each[::-1].copy() for each in points))
 
 
 def _calibration(scorer: Scorer, of: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

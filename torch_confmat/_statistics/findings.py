@@ -83,7 +83,7 @@ def weak_class(record: Record) -> int | None:
 
 def large_confusion(record: Record) -> int | None:
     """The largest one's place among the occupied cells, if it stands out from an even spread of the errors."""
-    counts, seen = record.counts, np.count_nonzero(record.scorer.seen) + record.has_none_class
+    counts, seen = record.counts, int(record.scorer.seen.sum()) + record.has_none_class
     choices = 2 * seen if record.multilabel else seen * (seen - 1)
     for place in record.largest_errors(1).tolist() if choices > 1 else ():
         inflation = _inflation(record, lambda cells, at=place: cells.index == counts.index[at], lambda c: ~c.right)  # type: ignore[misc]

@@ -74,7 +74,7 @@ def _between(low: float, high: float) -> str:
 
 def render(by_group: ByGroup) -> str:
     name, count = telling_score(by_group.record, by_group.name), len(by_group.keys)
-    title = f"{count:,} groups by {by_group.name}"
+    title = f"{text.counted(count, 'groups')} by {by_group.name}"
     if count == 0:
         return as_text([[f"{title}."]])
     overall, *ends = mean(by_group, name)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PRINTED = 20
 _ADVICE = {
     UNPAIRED: "Unpaired tests miss small changes. To pair the runs, count with keep_samples=True.",
-    SEEDS_ONLY: "With seeds only, the luck of the test set is not covered.",
+    SEEDS_ONLY: "Seeds only leaves out the luck of the test set. For most scores, keep_samples=True covers it.",
 }
 
 
@@ -118,7 +118,7 @@ def _same_counts(a: Record, b: Record) -> bool:
 def verdict(outcome: Verdict, model: str, baseline: str, lone: bool) -> str:
     found = outcome.found
     blocks: list[Block] = [
-        [f"{model} is worse than {baseline} in {len(found) or 'none'} of {outcome.checks:,} checks."]
+        [f"Checks that find {model} worse than {baseline}: {len(found) or 'none'} of {outcome.checks:,}."]
     ]
     if found:
         rows = [

@@ -29,6 +29,11 @@ def number(value: float, signed: bool = False) -> str:
     return f"{round(value, 4) + 0:{'+' if signed else ''}{'.4f' if abs(value) < 1e9 else '.4g'}}"
 
 
+def counted(count: float, things: str) -> str:
+    one = {"classes": "class", "entities": "entity"}.get(things, things[:-1])
+    return f"{amount(count)} {one if count == 1 else things}"
+
+
 def unit(record: Record) -> str:
     if record.policy.entities:
         return "entities"
@@ -37,11 +42,11 @@ def unit(record: Record) -> str:
 
 def describe(record: Record, with_threshold: bool = True) -> str:
     classes, total = record.layout.size - record.has_none_class, record.total
-    size = f"{classes:,} {'labels' if record.multilabel else 'classes'}"
+    size = counted(classes, "labels" if record.multilabel else "classes")
     if record.policy.entities:
-        size = f"{classes:,} types"
+        size = counted(classes, "types")
         total = type(total)(np.delete(record.counts.sums.support, record.policy.ignored or 0).sum())
-    found = f"{size}, total weight {amount(total)}" if record.weighted else f"{size}, {amount(total)} {unit(record)}"
+    found = f"{size}, total weight {amount(total)}" if record.weighted else f"{size}, {counted(total, unit(record))}"
     return f"{found}, {describe_threshold(record.threshold)}" if record.threshold and with_threshold else found
 
 

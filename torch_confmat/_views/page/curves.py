@@ -3,8 +3,9 @@
 import contextlib
 from typing import Any
 
-from torch_confmat._statistics import curves, findings
+from torch_confmat._statistics import curves, findings, ranking
 from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.scorer import class_levels, pooled_levels
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._views.page.numbers import figure, figures
 from torch_confmat._views.page.places import Places
@@ -22,20 +23,23 @@ def data(record: Record, places: Places, own_curves: int = MAX_OWN_CURVES) -> di
 
 
 def _curves(record: Record, of: int | None, points: int) -> dict[str, Any]:
-    def score(name: str) -> Any:
-        return figure(float(record.score(name, "micro") if of is None else record.score(name, None)[of]))
-
     found: dict[str, Any] = {}
     with contextlib.suppress(NotKept):
-        for kind, area in (("roc", "auroc"), ("pr", "average_precision")):
-            first, second, _ = curves.curve(record.scorer, kind, of)
+        levels = pooled_levels(record.scorer) if of is None else class_levels(record.scorer, of)
+        for kind, score in (("roc", ranking.auroc), ("pr", ranking.average_precision)):
+            first, second, _ = curves.of_levels(record.scorer, kind, levels)
             x, y = (first, second) if kind == "roc" else (second, first)
             shown = curves.thinned(x, y, points)
-            found[kind] = {"x": figures(x[shown].round(4)), "y": figures(y[shown].round(4)), "area": score(area)}
+            found[kind] = {
+                "x": figures(x[shown].round(4)),
+                "y": figures(y[shown].round(4)),
+                "area": figure(score(levels)[0]),
+            }
     with contextlib.suppress(NotKept):
         if of is None or record.multilabel:
             x, y, count = map(figures, curves.curve(record.scorer, "calibration", of))
             if count:
+                ece = float(record.score("ece", "micro") if of is None else record.score("ece", None)[of])
                 confidence = findings.confidence(record, of)._asdict()
-                found["calibration"] = {"x": x, "y": y, "count": count, "ece": score("ece"), **confidence}
+                found["calibration"] = {"x": x, "y": y, "count": count, "ece": figure(ece), **confidence}
     return found

@@ -55,7 +55,7 @@ def frame(
         "counts": _counts(places, notes),
         "chains": _chains(places),
         "headline": scores.headline(record, hurry, logged, notes),
-        "columns": scores.columns(record, places),
+        "columns": scores.columns(record, places, hurry),
         "findings": findings.data(record),
         "mistakes": listed,
         "pictures": {} if gallery is None else gallery.of(changes.in_turns(also_pictured, pictured)),

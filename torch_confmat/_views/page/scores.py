@@ -97,9 +97,9 @@ def _why_no_interval(record: Record, name: Name) -> str:
     return "that takes each sample, and only " + ("weighted sums" if record.weighted else "the counts") + " were kept"
 
 
-def columns(record: Record, places: Places) -> list[dict[str, Any]]:
+def columns(record: Record, places: Places, hurry: bool) -> list[dict[str, Any]]:
     """The scores of each class. Those that the page cannot work out come with their values."""
-    ranked = [name for name in ("auroc", "average_precision") if Curves in record.parts and record.layout.size <= 1000]
+    ranked = ["auroc", "average_precision"] if Curves in record.parts and not hurry else []
     found = []
     for base in dict.fromkeys([*summary.columns(record), *ranked]):
         column = described(record, base, record.parse(base, None))

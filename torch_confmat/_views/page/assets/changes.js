@@ -78,7 +78,7 @@ function changedSamples(shown, { broken, fixed }) {
   const noun = shown.result.multilabel ? "decision" : "sample";
   const list = (id, { entries, missing }, what, head) => [
     h("h3", null, `${plural(entries.length, noun)} ${what}`),
-    quiet(missing > 0 && `Another ${amount(missing)} are not on this page.`),
+    quiet(missing > 0 && `This page has no room for ${amount(missing)} more.`),
     sampleList(shown.result, id, entries, head, ({ answers }) => arrow(...answers)),
   ];
   return [

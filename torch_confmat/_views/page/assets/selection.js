@@ -91,7 +91,7 @@ function confusionsOfClass(shown, place) {
     const title = (cell) => named(result.names[result.split(cell)[1 - side]]);
     return [
       confusionList(shown, { id, head, cells, title, ofPredicted: side === 1, step: result.mistakes ? 3 : 8 }),
-      quiet(beyond > 0 && `Another ${amount(beyond)} are in cells that this page does not hold.`),
+      quiet(beyond > 0 && `This page has no room for the cells of ${amount(beyond)} more.`),
     ];
   };
   const { fn, fp } = counts.classes[place];
