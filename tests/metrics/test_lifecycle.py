@@ -294,7 +294,7 @@ def test_class_names_in_the_forms_that_libraries_give(names):
         ({"class_names": "abc"}, "list of names"),
         ({"class_names": {"a", "b", "c"}}, "in class order"),
         ({"class_names": {1: "a", 2: "b", 3: "c"}}, "index from 0 to 2"),
-        ({"scores": ["f1", "f2"]}, "Unknown score 'f2'.*kappa_quadratic"),
+        ({"scores": ["f1", "f2"]}, "(?s)Unknown score 'f2'.*kappa_quadratic"),
         ({"scores": []}, "Choose from"),
         ({"average": "none"}, "'macro', 'micro', 'weighted', None"),
         ({"on_invalid": "skip"}, "'raise', 'warn'"),

@@ -166,8 +166,10 @@ def test_tab_goes_down_the_page_and_then_to_the_selection(visit):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_every_kind_of_result_takes_every_filter(visit):
+def test_every_kind_of_result_takes_every_filter(visit, monkeypatch):
     """`visit` fails on any error in the scripts."""
+    for module in ("paired", "intervals"):
+        monkeypatch.setattr(f"torch_confmat._statistics.{module}.RESAMPLES", 16)
     for name in EVERY_METRIC:
         metric, batch, extra = build(name, "cpu", "bincount")
         metric.update(*batch, **extra)
