@@ -28,7 +28,8 @@ def test_so_are_those_of_accelerates_loaders(size, world, rows, split, even):
         given = DataLoader(range(size), rows * world if split else rows)
         loader = prepare(given, num_processes=world, process_index=rank, split_batches=split, even_batches=even)
         for index, batch in enumerate(loader):
-            kept += batch[real_rows(loader, index)].tolist()
+            if batch is not None:  # which accelerate 1.1 yields to a rank that has no rows
+                kept += batch[real_rows(loader, index)].tolist()
     assert sorted(kept) == list(range(size))
 
 

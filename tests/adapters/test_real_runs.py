@@ -155,8 +155,8 @@ def test_in_any_life_each_evaluation_stands_once_under_its_weights(seed, tmp_pat
 
 
 def main(folder):
+    from torch.distributed._tensor import Shard, distribute_tensor  # its name in torch 2.4
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.tensor import Shard, distribute_tensor
 
     problems = random_life(folder, 1, strategy="ddp", devices=2)
     model = torch.nn.Linear(4, 4, bias=False)

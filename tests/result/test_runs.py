@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics
-from statsmodels.stats.multitest import multipletests
 
 from benchmarks import runs as simulations
 from tests.support import ODD_NAMES, noisy_scores, shared
@@ -125,6 +124,7 @@ def test_a_pooled_ranking_score_stands_beside_the_mean_over_folds():
 
 
 def test_several_models_get_holms_correction_in_the_table():
+    multipletests = pytest.importorskip("statsmodels.stats.multitest").multipletests
     runs = compare_runs({f"m{at}": seeds(10 * at, 4, 0.85 + at / 80) for at in range(4)}, "f1", baseline="m1")
     table = runs.to_pandas()["f1"].drop("m1")
     assert list(table.p_value) == [runs.difference(model, "f1").p_value for model in table.index]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from statsmodels.stats.contingency_tables import mcnemar
 
 from tests.support import noisy_labels, noisy_scores
 from tests.views.pages import column, figures
@@ -10,6 +9,7 @@ from torch_confmat import ConfusionMatrix, Score, evaluate
 from torch_confmat._views.page import findings
 
 expect = pytest.importorskip("playwright.sync_api").expect
+mcnemar = pytest.importorskip("statsmodels.stats.contingency_tables").mcnemar
 
 
 def leads(result):

@@ -31,7 +31,7 @@ export function curvesPanel(shown) {
       quiet(
         "AUROC and average precision (AP) are of ",
         whoseCurves(result, curves.place),
-        ". The dot is what the matrix holds.",
+        ". The orange dot is where its predictions stand.",
       ),
     lacksOwn && h("p", { class: "caveat" }, `This page holds the own curves of only the worst ${result.nouns}.`),
     curves.calibration && calibrationVerdict(result, curves),
