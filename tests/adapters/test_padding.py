@@ -1,5 +1,7 @@
+from importlib.metadata import version
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -24,12 +26,13 @@ def test_the_real_rows_of_all_ranks_are_each_sample_once(size, world, batch_size
 def test_so_are_those_of_accelerates_loaders(size, world, rows, split, even):
     prepare, kept = pytest.importorskip("accelerate.data_loader").prepare_data_loader, []
     pytest.importorskip("accelerate").PartialState(cpu=True)
+    # The loaders of accelerate 1.1 fail by themselves on a rank that has no rows.
+    assume(even or size >= rows * world or not version("accelerate").startswith("1.1."))
     for rank in range(world):
         given = DataLoader(range(size), rows * world if split else rows)
         loader = prepare(given, num_processes=world, process_index=rank, split_batches=split, even_batches=even)
         for index, batch in enumerate(loader):
-            if batch is not None:  # which accelerate 1.1 yields to a rank that has no rows
-                kept += batch[real_rows(loader, index)].tolist()
+            kept += batch[real_rows(loader, index)].tolist()
     assert sorted(kept) == list(range(size))
 
 
