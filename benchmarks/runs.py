@@ -165,7 +165,7 @@ if __name__ == "__main__":
             rows = pool.map(on_digits, [equal] * 3, [starved] * 3, seeds, trials)
             table("Networks on digits: rejected or flagged, in percent", head, rows)
         if "folds" in options.only:
-            head = ["Folds", "Equal", "Better by 8 points"]
+            head = ["Folds", "Equal", "Better by 9 points"]
             table("Cross-validation: rejected, in percent", head, pool.map(cross_validated, (5, 10), trials))
     if "cost" in options.only:
         table("Five seeds a model, 50,000 rows of 1,000 classes", ["Models", "Time", "Peak memory"], costs())
