@@ -34,16 +34,17 @@ def race(
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
+def resident_bytes(field: str) -> int:
+    """Of this process: "VmRSS" now, or "VmHWM" at the peak. Linux only."""
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def extra_bytes(call: Callable[[], object]) -> int:
-    """How far the process's resident memory rises during a call. Linux only."""
-
-    def read(field: str) -> int:
-        return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
-
+    """How far the process's resident memory rises during a call."""
     Path("/proc/self/clear_refs").write_text("5")
-    before = read("VmRSS")
+    before = resident_bytes("VmRSS")
     call()
-    return read("VmHWM") - before
+    return resident_bytes("VmHWM") - before
 
 
 # Freed blocks go back to the system at once, so that a later peak cannot hide in them.

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 from torch import nn
 
-from benchmarks.measure import HONEST_MALLOC, duration, extra_bytes, in_fresh_process, seconds, table
+from benchmarks.measure import duration, in_fresh_process, resident_bytes, seconds, table
 from torch_confmat import ConfusionMatrix, compare_runs, evaluate
 
 ROWS, CLASSES, SITES = 1000, 10, 5
@@ -135,14 +135,13 @@ def cost(models: int) -> list[float]:
         preds = np.where(random.random(50_000) < 0.75, target, random.integers(1000, size=50_000))
         return evaluate(preds=preds, target=target, ids=np.arange(50_000))
 
-    results, took = {f"model {index}": [run() for _ in range(5)] for index in range(models)}, []
-    peak = extra_bytes(lambda: took.append(seconds(lambda: str(compare_runs(results, ["accuracy", "f1"])))))
-    return [took[0], peak]
+    results = {f"model {index}": [run() for _ in range(5)] for index in range(models)}
+    return [seconds(lambda: str(compare_runs(results, ["accuracy", "f1"]))), resident_bytes("VmHWM")]
 
 
 def costs() -> Iterator[list[str]]:
     for models in (5, 10):
-        took, peak = in_fresh_process("benchmarks.runs", "cost", models, env=HONEST_MALLOC)
+        took, peak = in_fresh_process("benchmarks.runs", "cost", models)
         yield [str(models), duration(took), f"{peak / 1e6:.0f} MB"]
 
 
@@ -168,4 +167,8 @@ if __name__ == "__main__":
             head = ["Folds", "Equal", "Better by 9 points"]
             table("Cross-validation: rejected, in percent", head, pool.map(cross_validated, (5, 10), trials))
     if "cost" in options.only:
-        table("Five seeds a model, 50,000 rows of 1,000 classes", ["Models", "Time", "Peak memory"], costs())
+        table(
+            "Five seeds a model, 50,000 rows of 1,000 classes",
+            ["Models", "Time", "Peak memory of the whole process"],
+            costs(),
+        )
