@@ -13,11 +13,12 @@ ROOT = Path(__file__).resolve().parent.parent
 GIT_URL = f"git+{ROOT.as_uri()}".replace("://", "://localhost")  # pip 23 refuses `name @ URL` without a host
 EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[0]
 CHECK = """
-import importlib.resources, sys, torch_confmat
+import importlib.resources, importlib.util, sys, torch_confmat
 assert torch_confmat.__file__.startswith(sys.prefix)
 assert (importlib.resources.files("torch_confmat") / "py.typed").is_file()
-assert ("numba" in sys.modules) == {extras}
-assert "sections.matrix" in result.to_html("report.html").read_text(encoding="utf-8")
+assert "numba" not in sys.modules  # a short script never waits for it
+assert bool(importlib.util.find_spec("numba")) == {extras}
+assert "function matrixPanel" in result.to_html("report.html").read_text(encoding="utf-8")
 try:
     result.plot()
 except ImportError as error:
