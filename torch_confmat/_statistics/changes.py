@@ -60,15 +60,18 @@ class Changes:
     tested: str = ""  # the name of its score
 
 
+def scored_like(before: Record, after: Record) -> Record:
+    """So that a changed setting does not pass for a changed model."""
+    policy = replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
+    return replace(before, policy=policy)
+
+
 def changes(before: Record, after: Record, k: int, average: str) -> Changes:
     if before.layout.kind != after.layout.kind:
         raise ValueError(f"Cannot compare a {after.layout.kind} result with a {before.layout.kind} one.")
     if before.policy.entities != after.policy.entities:
         raise ValueError("Cannot compare counts of entities with counts of samples or tokens.")
-    # Both are scored alike, so that a changed setting does not pass for a changed model.
-    before = replace(
-        before, policy=replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
-    )
+    before = scored_like(before, after)
     asked = _asked_of_parts(before, after)
     if after.layout.sparse and (before.layout, before.names) == (after.layout, after.names):
         before, after = _seen_only(before, after)

@@ -14,7 +14,7 @@ import torch
 from torch_confmat._statistics import resampling, student
 from torch_confmat._statistics.by_group import ByGroup
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.runs import Variance, corrected_share
+from torch_confmat._statistics.runs import corrected_share
 from torch_confmat._statistics.scorer import divide
 from torch_confmat._tallies.keys import Key
 
@@ -114,8 +114,8 @@ def _moderated(variances: np.ndarray, df: int) -> tuple[np.ndarray, float]:
     # The variance of the logarithm of a chi-square is the trigamma function of half its degrees of freedom.
     by_chance, *by_choice = torch.special.polygamma(1, torch.from_numpy(np.append(df, choices) / 2)).tolist()
     beyond_chance = np.log(variances).var(ddof=1) - by_chance
-    lent = Variance(float(variances.mean()), max(1, int((np.array(by_choice) >= beyond_chance).sum())))
-    return (df * variances + lent.df * lent.size) / (df + lent.df), df + lent.df
+    lent_df = max(1, int((np.array(by_choice) >= beyond_chance).sum()))
+    return (df * variances + lent_df * variances.mean()) / (df + lent_df), df + lent_df
 
 
 _POOLED = ("overall", "class")

@@ -2,14 +2,13 @@
 
 import contextlib
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from torch_confmat._statistics import paired
 from torch_confmat._statistics.by_group import clustering
-from torch_confmat._statistics.changes import NO_TEST, changes
+from torch_confmat._statistics.changes import NO_TEST, changes, scored_like
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.runs import value_of
@@ -31,9 +30,7 @@ def data(places: Places, before: Record, aligned: tuple[Record, Record] | None) 
     """Also gives the ids that should get a picture, in turn. `aligned` are the two over the same classes."""
     after = places.record
     found = changes(before, after, MAX_LISTED, "macro")
-    before = replace(
-        before, policy=replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
-    )
+    before = scored_like(before, after)
     lines = []
     for key, name in scores.shown_names(after).items():
         with contextlib.suppress(NotKept):

@@ -1,10 +1,10 @@
 """The mistakes that a page lists."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from torch_confmat._views.page.numbers import figure
 from torch_confmat._views.page.places import Places
 
 MAX_MISTAKES = 20_000
@@ -38,11 +38,7 @@ def data(places: Places) -> tuple[dict[str, Any] | None, list[Any]]:
     found = {
         "ids": [*map(str, ids[listed].tolist())],  # as text, because JavaScript would round an integer past 2^53
         "cells": cells[listed].tolist(),
-        "margins": [_margin(each) for each in margins[listed].tolist()],
+        "margins": [figure(float(f"{each:.4g}")) for each in margins[listed].tolist()],
         "groups": None if rows is None else places.groups_of(rows[listed]),
     }
     return found, ids[in_turn].tolist()
-
-
-def _margin(value: float) -> float | str | None:
-    return None if math.isnan(value) else "Infinity" if math.isinf(value) else float(f"{value:.4g}")
