@@ -1,4 +1,4 @@
-"""What fd66fb7 stored opens whole, and goes on counting. scikit-learn and arithmetic give the expected values."""
+"""What fd66fb7 and 95ec0bf stored opens whole, and goes on counting. scikit-learn gives the expected values."""
 
 import io
 import pickle
@@ -10,14 +10,19 @@ import torch
 from scipy import special
 from sklearn import metrics
 
-from tests.fixtures.fd66fb7.cases import CASES, HOT, IDS, SCORES, SITES, TARGET, WEIGHT
+from tests.fixtures.fd66fb7 import cases
+from tests.fixtures.fd66fb7.cases import HOT, IDS, SCORES, SITES, TARGET, WEIGHT
+from tests.fixtures.version_3 import CASES
 from tests.support import ROOT, expected
 from torch_confmat import ConfusionMatrix
 
-STORED = zipfile.ZipFile(ROOT / "tests" / "fixtures" / "fd66fb7" / "stored.zip")
+RELEASES = {name: zipfile.ZipFile(ROOT / "tests" / "fixtures" / name / "stored.zip") for name in ("fd66fb7", "95ec0bf")}
+STORED = RELEASES["fd66fb7"]
 SHARES = special.softmax(SCORES.astype(float), 1)
 NORTH = SITES == "north"
-each_case = pytest.mark.parametrize("name", CASES)
+each_case = pytest.mark.parametrize(
+    ("release", "name"), [*(("fd66fb7", name) for name in cases.CASES), *(("95ec0bf", name) for name in CASES)]
+)
 pytestmark = pytest.mark.filterwarnings("ignore:There were too many scores")
 
 
@@ -75,7 +80,22 @@ def check_entities(result, times):
     assert len(result.by("sample")) == 2 * times
 
 
+def check_losses(result, times):
+    assert result.score("log_loss") == pytest.approx(metrics.log_loss(TARGET, SHARES))
+    assert result.score("brier") == pytest.approx(((SHARES - HOT) ** 2).sum(1).mean())
+    assert result.by("site")["north"].score("log_loss") == pytest.approx(metrics.log_loss(TARGET[NORTH], SHARES[NORTH]))
+    if times == 1:
+        assert result.score("errors") == np.count_nonzero(SCORES.argmax(1) != TARGET)
+
+
+def check_first_is_positive(result, times):
+    assert result.class_names == ("well", "ill")
+    assert result.counts.tolist() == (times * np.array(expected(HOT[:, 0], SCORES[:, 0] > 0, 2))).tolist()
+
+
 CHECKS = {
+    "losses": check_losses,
+    "first_is_positive": check_first_is_positive,
     "multiclass": check_multiclass_samples,
     "binary": check_binary,
     "multilabel": check_multilabel,
@@ -86,29 +106,30 @@ CHECKS = {
 
 
 @each_case
-def test_saved_and_pickled_results(name, tmp_path):
+def test_saved_and_pickled_results(release, name, tmp_path):
     kind, settings, batch = CASES[name]
     (metric := kind(**settings)).update(**batch)
-    saved = ConfusionMatrix.load(STORED.extract(f"{name}.result.json", tmp_path))
-    assert saved == pickle.loads(STORED.read(f"{name}.result.pickle"))
+    saved = ConfusionMatrix.load(RELEASES[release].extract(f"{name}.result.json", tmp_path))
+    assert saved == pickle.loads(RELEASES[release].read(f"{name}.result.pickle"))
     assert saved == ConfusionMatrix.load(saved.save(tmp_path / "again.json"))
     CHECKS[name](saved, 1)
     CHECKS[name](saved + metric.result(), 2)
 
 
 @each_case
-def test_state_dicts_and_pickled_metrics(name):
+def test_state_dicts_and_pickled_metrics(release, name):
     kind, settings, batch = CASES[name]
     loaded = kind(**settings)
-    loaded.load_state_dict(torch.load(io.BytesIO(STORED.read(f"{name}.state.pt")), weights_only=True))
-    for metric in (loaded, pickle.loads(STORED.read(f"{name}.metric.pickle"))):
+    loaded.load_state_dict(torch.load(io.BytesIO(RELEASES[release].read(f"{name}.state.pt")), weights_only=True))
+    for metric in (loaded, pickle.loads(RELEASES[release].read(f"{name}.metric.pickle"))):
         CHECKS[name](metric.result(), 1)
         metric.update(**batch)
         CHECKS[name](metric.result(), 2)
 
 
-def test_pickled_answers():
-    answers = pickle.loads(STORED.read("answers.pickle"))
+@pytest.mark.parametrize("release", RELEASES)
+def test_pickled_answers(release):
+    answers = pickle.loads(RELEASES[release].read("answers.pickle"))
     north = answers["groups"]["north"]
     assert north.counts.tolist() == expected(TARGET[NORTH], SCORES[NORTH].argmax(1), 3)
     assert north.score("auroc") == pytest.approx(metrics.roc_auc_score(HOT[NORTH], SHARES[NORTH]))
@@ -120,6 +141,10 @@ def test_pickled_answers():
     ]
     assert answers["test"].p_value == answers["comparison"].test.p_value == 1
     assert "mcnemar" in repr(answers["test"])
+    if release == "95ec0bf":
+        wrong = np.flatnonzero(SCORES.argmax(1) != TARGET)
+        assert sorted(each.id for each in answers["mistakes"]) == [IDS[row] for row in wrong]
+        assert sum(each.count for each in answers["confusions"]) == len(wrong)
 
 
 def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
@@ -142,6 +167,31 @@ def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
     with pytest.warns(UserWarning, match="is now in"):
         trainer(resumed, max_epochs=4).fit(
             run.module(), run.loader(), run.loader(), ckpt_path=tmp_path / "mid_epoch.ckpt"
+        )
+    assert [row["f1"] for row in resumed.history if row["stage"] == "val"] == pytest.approx(by_epoch)
+    saved = [ConfusionMatrix.load(path) for path in sorted(tmp_path.glob("run/results/*_val_*"))]
+    assert [each.score("f1") for each in saved] == pytest.approx(by_epoch)
+
+
+def test_checkpoints_with_fingerprints_and_their_runs_folder(tmp_path):
+    from tests.adapters.echo import Drifting, trainer
+    from tests.fixtures.fd66fb7 import run
+
+    RELEASES["95ec0bf"].extractall(tmp_path)
+    truth, logits = HOT[:, 0], SCORES[:, 0]
+    by_epoch = [metrics.f1_score(truth, logits + 3 + 2 * epoch > 0) for epoch in range(4)]
+
+    tested = run.callback(tmp_path / "run")
+    trainer(tested).test(Drifting(), run.loader(), ckpt_path=tmp_path / "validated.ckpt", verbose=False)
+    assert tested.results["test"].score("f1") == pytest.approx(
+        max(metrics.f1_score(truth, logits >= cut) for cut in logits)
+    )
+    assert tested.history[-1].items() >= {"stage": "test", "epoch": 1, "step": 4}.items()
+
+    resumed = run.callback(tmp_path / "run")
+    with pytest.warns(UserWarning, match="is now in"):
+        trainer(resumed, max_epochs=4).fit(
+            Drifting(), run.loader(), run.loader(), ckpt_path=tmp_path / "mid_epoch.ckpt"
         )
     assert [row["f1"] for row in resumed.history if row["stage"] == "val"] == pytest.approx(by_epoch)
     saved = [ConfusionMatrix.load(path) for path in sorted(tmp_path.glob("run/results/*_val_*"))]

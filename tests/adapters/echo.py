@@ -74,3 +74,13 @@ class Resumable(DataLoader):
 
     def load_state_dict(self, state):
         self.done = state["done"] % len(self)
+
+
+class Drifting(Echo):
+    """Adds its one weight to its inputs. That starts at 1, and each training step raises it by 1."""
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        return {"preds": batch[0] + self.scale.detach(), "target": batch[1], "ids": batch[2]}
+
+    def training_step(self, batch, batch_idx):
+        return {"loss": -self.scale} | self.validation_step(batch, batch_idx)
