@@ -1,16 +1,35 @@
-"""The launches and bytes of an update on an accelerator, counted on meta tensors, so that it needs no GPU."""
+"""The launches and bytes of a step on an accelerator, counted on meta tensors, so that it needs no GPU."""
 
+import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.everything import everything_on
-from benchmarks.measure import table
+from benchmarks.measure import duration, race, table
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
+
+THREE = ["top5_accuracy", "ece", "log_loss"]
+
+
+@contextlib.contextmanager
+def recorded_kernels() -> Iterator[list[tuple[Any, tuple[Any, ...]]]]:
+    """Lists each Triton launch with its arguments in place of running it, as if its first check had passed."""
+    from torch_confmat._counting.backends import triton_backend, triton_checks
+
+    launches: list[tuple[Any, tuple[Any, ...]]] = []
+    with (
+        mock.patch.object(triton_backend, "launch", lambda kernel, _, __, *given: launches.append((kernel, given))),
+        mock.patch.object(triton_backend, "_INTERPRETED", True),
+        mock.patch.object(triton_checks, "passes", lambda *_: True),
+    ):
+        yield launches
 
 
 def stored_bytes(tensor: Tensor) -> int:
@@ -40,53 +59,108 @@ class Work(TorchDispatchMode):
         return result
 
 
-def work_of(call: Callable[[], object], times: int) -> Work:
-    call()  # the first also sends the constants
-    with Work() as work:
-        for _ in range(times):
-            call()
-    return work
+class Scratch(TorchDispatchMode):
+    """The most bytes that the tensors made in this mode hold at one time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.peak = 0
+        self._held: dict[StorageWeakRef, int] = {}
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        outputs = function(*args, **(kwargs or {}))
+        given = {each.untyped_storage()._cdata for each in tree_leaves(args) if isinstance(each, Tensor)}
+        self._held = {storage: size for storage, size in self._held.items() if not storage.expired()}
+        for storage in (each.untyped_storage() for each in tree_leaves(outputs) if isinstance(each, Tensor)):
+            if storage._cdata not in given:
+                self._held[StorageWeakRef(storage)] = storage.nbytes()
+        self.peak = max(self.peak, sum(self._held.values()))
+        return outputs
+
+
+class Step(NamedTuple):
+    metric: Any
+    batch: tuple[Tensor, Tensor]
+    more: dict[str, Tensor] = {}  # noqa: RUF012
+    forward: bool = False
+
+
+class Cost(NamedTuple):
+    launches: float
+    moved: float  # bytes, over those of the batch
+    scratch: float  # likewise
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def updates() -> Iterator[tuple[str, Any, tuple[Tensor, Tensor], dict[str, Tensor]]]:
-    rows, masks = (empty(256, 10), empty(256, dtype=torch.int64)), empty(4, 512, 512, dtype=torch.int64)
-    yield "256 x 10", ConfusionMetrics(10), rows, {}
-    yield (
-        "with `ignore_index` and a mask",
-        ConfusionMetrics(10, ignore_index=-100),
-        rows,
-        {"mask": empty(256, dtype=torch.bool)},
-    )
-    yield "with kept mistakes", ConfusionMetrics(10, keep_mistakes=50), rows, {"ids": rows[1]}
-    yield "with top-5", ConfusionMetrics(10, scores="top5_accuracy"), rows, {}
-    yield "with everything on", everything_on(10), rows, {"ids": rows[1], "groups": rows[1]}
-    yield "scores 4 x 19 x 512 x 512", ConfusionMetrics(19, ignore_index=255), (empty(4, 19, 512, 512), masks), {}
-    yield "labels 4 x 512 x 512", ConfusionMetrics(19, ignore_index=255), (masks, masks), {}
-    yield "binary 4 x 512 x 512", BinaryConfusionMetrics(from_logits=True), (empty(4, 512, 512), masks), {}
+def rows_of(rows: int, classes: int) -> tuple[Tensor, Tensor]:
+    return empty(rows, classes), empty(rows, dtype=torch.int64)
 
 
-def measured() -> dict[str, tuple[float, float, float]]:
-    """For each update: its launches, and the bytes that it moves and is given for each position.
+def steps() -> dict[str, Step]:
+    rows, masks = rows_of(256, 10), empty(4, 512, 512, dtype=torch.int64)
 
-    Small batches are gathered and worked on together, so theirs are the mean of many updates.
-    """
-    found = {}
-    for title, metric, batch, more in updates():
-        metric.to("meta")
-        positions, times = batch[1].numel(), 820 if "ids" in more else 1
-        work = work_of(lambda m=metric, batch=batch, more=more: m.update(*batch, **more), times)
-        given = sum(each.nbytes for each in batch) / positions
-        found[title] = len(work.launches) / times, work.bytes / times / positions, given
-    return found
+    def pixels(**settings: Any) -> Step:
+        return Step(
+            ConfusionMetrics(19, ignore_index=255, from_logits=True, **settings), (empty(4, 19, 512, 512), masks)
+        )
+
+    return {
+        "256 x 10": Step(ConfusionMetrics(10), rows),
+        "with `ignore_index` and a mask": Step(
+            ConfusionMetrics(10, ignore_index=-100), rows, {"mask": empty(256, dtype=torch.bool)}
+        ),
+        "with kept mistakes": Step(ConfusionMetrics(10, keep_mistakes=50), rows, {"ids": rows[1]}),
+        "with everything on": Step(everything_on(10), rows, {"ids": rows[1], "groups": rows[1]}),
+        "`forward`, 256 x 10": Step(ConfusionMetrics(10), rows, forward=True),
+        "`forward`, 256 x 1,000": Step(ConfusionMetrics(1000), rows_of(256, 1000), forward=True),
+        "the loss of 4,096 x 4,000": Step(
+            ConfusionMetrics(4000, from_logits=True, scores="log_loss"), rows_of(4096, 4000)
+        ),
+        "scores 4 x 19 x 512 x 512": pixels(),
+        "with top-5": pixels(scores="top5_accuracy"),
+        "with ECE": pixels(scores="ece"),
+        "with the loss": pixels(scores="log_loss"),
+        "with all three": pixels(scores=THREE),
+        "with a table for each image": pixels(group_by="sample"),
+        "labels 4 x 512 x 512": Step(ConfusionMetrics(19, ignore_index=255), (masks, masks)),
+        "binary 4 x 512 x 512": Step(BinaryConfusionMetrics(from_logits=True), (empty(4, 512, 512), masks)),
+    }
+
+
+def cost_of(step: Step, kernels: list[Any]) -> Cost:
+    """Small batches with ids are gathered and worked on together, so theirs is the mean of many updates."""
+    metric, times = step.metric.to("meta"), 820 if "ids" in step.more else 1
+    call: Callable[..., object] = metric if step.forward else metric.update
+    call(*step.batch, **step.more)  # the first also sends the constants
+    kernels.clear()
+    with Scratch() as scratch, Work() as work:
+        for _ in range(times):
+            call(*step.batch, **step.more)
+    given = sum(each.nbytes for each in step.batch)
+    return Cost((len(work.launches) + len(kernels)) / times, work.bytes / times / given, scratch.peak / given)
+
+
+def measured(backend: str) -> dict[str, Cost]:
+    """The bytes that Triton's kernels move are not counted."""
+    found = steps()
+    for step in found.values():
+        step.metric.backend = backend
+    with recorded_kernels() if backend == "triton" else contextlib.nullcontext([]) as kernels:
+        return {title: cost_of(step, kernels) for title, step in found.items()}
+
+
+def python_before_the_launch() -> float:
+    metric, batch = ConfusionMetrics(10, backend="triton").to("meta"), rows_of(256, 10)
+    with recorded_kernels() as launches:
+        return race({"update": lambda: (metric.update(*batch), launches.clear())})["update"]
 
 
 if __name__ == "__main__":
-    lines = (
-        [title, f"{launches:.3g}", f"{moved:.0f}", f"{given:.0f}"]
-        for title, (launches, moved, given) in measured().items()
-    )
-    table("One update of the default back end", ["Batch", "Launches", "Bytes moved a position", "Of input"], lines)
+    plain, kernel = measured("bincount"), measured("triton")
+    head = ["Batch", "Launches with Triton", "In plain torch", "Its bytes moved, in batches", "Its scratch, in batches"]
+    lines = ([title, *(f"{each:.3g}" for each in (kernel[title].launches, *cost))] for title, cost in plain.items())
+    table("One step", head, lines)
+    print(f"\nPython before the kernel's launch: {duration(python_before_the_launch())}")

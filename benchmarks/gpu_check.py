@@ -1,4 +1,4 @@
-"""Runs the tests marked for CUDA and then the GPU benchmark, which prints the table for docs/gpu.md."""
+"""Runs the GPU benchmark, which prints the table for docs/gpu.md, and then the tests marked for CUDA."""
 
 import subprocess
 import sys
@@ -17,6 +17,6 @@ if __name__ == "__main__":
         "tests/statistics/test_scores.py",
         "tests/tallies",
     ]
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "cuda", *files], check=False)
     benchmark = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], check=False)
+    tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "cuda", *files], check=False)
     sys.exit(tests.returncode or benchmark.returncode)

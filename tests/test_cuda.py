@@ -30,6 +30,16 @@ def on_cpu(name, times=1, dtype=torch.float32):
     return metric.result()
 
 
+def alike(result, other):
+    """Losses and confidences are worked out in float32 on the device, so their last digits may differ."""
+    inexact = [name for name in ("log_loss", "brier") if name in result.to_dict()["scores"]]
+    if not inexact:
+        return result == other
+    return result.counts.equal(other.counts) and all(
+        result.score(name) == pytest.approx(other.score(name), rel=1e-5) for name in inexact
+    )
+
+
 @contextlib.contextmanager
 def switched(setter, on, off):
     setter(on)
@@ -47,12 +57,27 @@ def no_waiting():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_update_never_waits(backend, name, dtype):
     metric, batch, extra = build(name, "cuda", backend, dtype)
+    metric.update(*batch, **extra)  # a kernel's first run is checked, and that waits
+    metric.reset()
     with no_waiting():
         metric.update(*batch, **extra)
         metric.update(*batch, **extra)
         with pytest.raises(RuntimeError, match="synchroniz"):
             batch[1].sum().item()
-    assert metric.result() == on_cpu(name, 2, dtype)
+    assert alike(metric.result(), on_cpu(name, 2, dtype))
+
+
+@pytest.mark.parametrize("classes", [10, 1000])
+def test_forward_never_waits(backend, classes):
+    metric, batch = (
+        ConfusionMetrics(classes, backend=backend).cuda(),
+        (torch.randn(256, classes), torch.arange(256) % 10),
+    )
+    on_device = [each.cuda() for each in batch]
+    metric(*on_device)
+    with no_waiting():
+        scores = metric(*on_device)
+    torch.testing.assert_close(scores, ConfusionMetrics(classes)(*batch), check_device=False)
 
 
 @pytest.mark.parametrize("name", EVERY_METRIC)
@@ -75,7 +100,7 @@ def test_modes_do_not_change_the_counts(backend, name, mode):
     with context():
         (torch.compile(step) if mode == "compiled" else step)(*batch)
     torch.cuda.current_stream().wait_stream(stream)
-    assert metric.result() == on_cpu(name)
+    assert alike(metric.result(), on_cpu(name))
 
 
 def test_deterministic_mode_needs_no_more_memory_than_the_batch(backend):
@@ -113,8 +138,8 @@ def test_the_metric_moves_between_devices_mid_epoch(name):
     for device in ("cpu", "cuda", "cpu", "cuda"):
         _, batch, extra = build(name, device)
         metric.to(device).update(*batch, **extra)
-    assert metric.result() == on_cpu(name, 4)
-    assert metric.compute()["f1"].is_cuda
+    assert alike(metric.result(), on_cpu(name, 4))
+    assert all(score.is_cuda for score in metric.compute().values())
 
 
 def test_a_batch_on_the_wrong_device_gets_a_clear_error(backend):
@@ -131,8 +156,8 @@ def test_invalid_values_are_reported_by_compute(backend):
         metric.compute()
 
 
-def test_triton_is_one_kernel():
-    metric, batch, _ = build("planes", "cuda", "triton")
+def test_the_default_is_one_kernel():
+    metric, batch, _ = build("planes", "cuda")
     metric.update(*batch)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         metric.update(*batch)
@@ -180,7 +205,7 @@ def main(folder):
 def test_nccl_sync(tmp_path):
     processes = min(2, torch.cuda.device_count())
     for results in on_ranks(processes, __name__, tmp_path):
-        assert results == {(name, device): on_cpu(name, processes) for name, device in results}
+        assert all(alike(result, on_cpu(name, processes)) for (name, _), result in results.items())
 
 
 def test_a_group_that_was_given_no_back_end_syncs_a_cpu_metric():

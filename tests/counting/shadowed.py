@@ -9,11 +9,11 @@ BETWEEN_DEVICES = (aten._to_copy.default, aten.copy_.default)
 
 
 class Shadowed(TorchDispatchMode):
-    """As on CUDA, only a copy may mix devices. `waits` counts the reads that would wait for the device."""
+    """As on CUDA, only a copy may mix devices. `waits` counts the reads that would wait, and `copied` their bytes."""
 
     def __init__(self):
         super().__init__()
-        self._shadows, self.waits = {}, 0
+        self._shadows, self.waits, self.copied = {}, 0, 0
 
     def _shadow(self, tensor):
         if not tensor.is_meta:
@@ -39,8 +39,13 @@ class Shadowed(TorchDispatchMode):
         to_host = destination == "cpu" or (function is aten.copy_.default and not args[0].is_meta)
         if to_host or function is aten._local_scalar_dense.default:
             self.waits += 1
+            self.copied += values.nbytes if isinstance(values, torch.Tensor) else 0
             return values
-        outputs = function(*args, **kwargs)
+        if function is aten.nonzero.default:  # the host must learn the size
+            self.waits += 1
+            outputs = torch.empty_like(values, device="meta")
+        else:
+            outputs = function(*args, **kwargs)
         for output, value in zip(tree_leaves(outputs), tree_leaves(values), strict=True):
             self._shadow(output).copy_(value)
         return outputs

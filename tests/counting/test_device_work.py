@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from benchmarks.device_work import measured
+from benchmarks.device_work import Scratch, measured
 from tests.counting.shadowed import Shadowed
 from tests.support import expected
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
@@ -74,13 +72,14 @@ def test_large_batches_count_right_however_they_are_spread(classes, scored):
     assert result.invalid == {"target out of range": 1} | ({"NaN score": 1, "all scores -inf": 1} if scored else {})
 
 
-def test_launches_and_bytes():
-    found = measured()
-    assert found["256 x 10"][0] <= 8
-    assert found["with `ignore_index` and a mask"][0] <= 10
-    assert found["with kept mistakes"][0] <= 20
-    assert found["with everything on"][0] <= 25
-    assert 84 < found["scores 4 x 19 x 512 x 512"][1] < 150
+def test_launches_bytes_and_scratch():
+    found = measured("bincount")
+    most = {"256 x 10": 8, "with `ignore_index` and a mask": 10, "with kept mistakes": 20, "with everything on": 25}
+    most |= {"`forward`, 256 x 10": 45, "`forward`, 256 x 1,000": 45, "the loss of 4,096 x 4,000": 100}
+    most |= {"with top-5": 100, "with ECE": 100, "with the loss": 100, "with all three": 150}
+    assert {name: found[name].launches for name in most if not 0 < found[name].launches <= most[name]} == {}
+    assert 1 < found["scores 4 x 19 x 512 x 512"].moved < 1.8
+    assert 1 < found["with all three"].scratch < 2
 
 
 def test_only_cuda_is_not_waited_for():
@@ -93,24 +92,6 @@ def test_only_cuda_is_not_waited_for():
         assert [devices.send(value, place) for place in places] == [True, False, False]
     with pytest.raises(ValueError, match="MPS lacks"):
         devices.check_device(torch.device("mps"), weighted=True)
-
-
-class Scratch(TorchDispatchMode):
-    """The most bytes that the tensors made in this mode hold at one time."""
-
-    def __init__(self):
-        super().__init__()
-        self.peak, self._held = 0, {}
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        outputs = function(*args, **(kwargs or {}))
-        given = {each.untyped_storage()._cdata for each in tree_leaves(args) if isinstance(each, torch.Tensor)}
-        self._held = {storage: size for storage, size in self._held.items() if not storage.expired()}
-        for storage in (each.untyped_storage() for each in tree_leaves(outputs) if isinstance(each, torch.Tensor)):
-            if storage._cdata not in given:
-                self._held[StorageWeakRef(storage)] = storage.nbytes()
-        self.peak = max(self.peak, sum(self._held.values()))
-        return outputs
 
 
 @pytest.mark.parametrize(

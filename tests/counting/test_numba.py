@@ -4,17 +4,17 @@ import pytest
 
 from tests.processes import run
 from tests.support import ROOT
-from torch_confmat._counting import backends
+from torch_confmat._counting.backends import loop_choice
 
 pytest.importorskip("numba")
 
 COUNT = """
 import sys, torch, torch_confmat
-from torch_confmat._counting import backends
+from torch_confmat._counting.backends import loop_choice
 metric = torch_confmat.ConfusionMetrics(3)
 metric.update([0, 1], [0, 2])
 assert "numba" not in sys.modules, "a short script must not wait for it"
-backends.COMPILE_SECONDS = 1e-6  # which that update has spent
+loop_choice.COMPILE_SECONDS = 1e-6  # which that update has spent
 metric.update([0, 1], [0, 2])
 assert metric.result().counts.tolist() == [[2, 0, 0], [0, 0, 0], [0, 2, 0]]
 from torch_confmat._counting.backends.numba_kernels import count_labels
@@ -22,7 +22,7 @@ print(torch_confmat.__file__, "compiled", len(count_labels.stats.cache_misses), 
 """
 TWICE = """
 import warnings, torch, torch_confmat
-torch_confmat._counting.backends.COMPILE_SECONDS = 0
+torch_confmat._counting.backends.loop_choice.COMPILE_SECONDS = 0
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     metric = torch_confmat.ConfusionMetrics(3)
@@ -51,10 +51,10 @@ def test_with_the_compiler_switched_off_it_warns_once_and_counts():
 
 
 def test_each_dtype_pays_for_its_own_loops_unless_the_work_at_hand_does(monkeypatch):
-    monkeypatch.setattr(backends, "_spent", {"float32": backends.COMPILE_SECONDS})
+    monkeypatch.setattr(loop_choice, "_spent", {"float32": loop_choice.COMPILE_SECONDS})
 
     def chosen(job, values):
-        return backends.Backend(shortcut="auto").run(lambda loops: loops.__name__.rpartition(".")[2], job, values)
+        return loop_choice.run("auto", lambda loops: loops.__name__.rpartition(".")[2], job, values)
 
     assert chosen("float32", 10) == "numba_backend"
     assert chosen("float16", 10) == "numpy_backend"

@@ -140,8 +140,10 @@ def test_a_module_that_holds_the_metric_can_be_scripted():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-@pytest.mark.parametrize("settings", [{"num_classes": 100_000}, {"num_classes": 50, "group_by": "sample"}])
-def test_ctrl_c_leaves_whole_batches(settings):
+@pytest.mark.parametrize(
+    "settings", [{"num_classes": 50}, {"num_classes": 100_000}, {"num_classes": 50, "group_by": "sample"}]
+)
+def test_ctrl_c_leaves_whole_batches_or_a_refusal(settings):
     labels = torch.arange(10_000) % settings["num_classes"]
     metric, handler = ConfusionMetrics(**settings), signal.signal(signal.SIGINT, signal.default_int_handler)
     metric.update(labels, labels)
@@ -153,10 +155,44 @@ def test_ctrl_c_leaves_whole_batches(settings):
             while True:
                 metric.update(labels, labels)
         timer.join()
-        result = metric.result()
-        assert result.total % 10_000 == 0
-        assert not metric.group_by or len(result.by("sample")) == result.total
+        whole = holds_whole_batches(metric, 10_000)
+        assert whole or metric.group_by  # the counts alone take a batch in one step
     signal.signal(signal.SIGINT, handler)
+
+
+def holds_whole_batches(metric, rows):
+    """False if it says that it cannot tell."""
+    try:
+        result = metric.result()
+    except RuntimeError as error:
+        assert "was interrupted" in str(error)
+        return False
+    assert result.total % rows == 0
+    assert not metric.group_by or len(result.by("sample")) == result.total
+    return True
+
+
+@pytest.mark.parametrize("settings", [{"num_classes": 5000}, {"num_classes": 4, "group_by": "sample"}])
+def test_a_read_at_any_line_of_an_update_gives_whole_batches_or_a_refusal(settings):
+    """As a signal handler that saves the state would read it."""
+    labels, answers = torch.arange(8) % 4, set()
+    for line in range(0, 700, 3):
+        metric, lines = ConfusionMetrics(**settings), iter(range(line))
+
+        def read_once(frame, event, argument, metric=metric, lines=lines):
+            if next(lines, None) is None:
+                sys.settrace(None)
+                answers.add(holds_whole_batches(metric, 8))
+            return read_once if "torch_confmat" in frame.f_code.co_filename else None
+
+        metric.update(labels, labels)
+        sys.settrace(read_once)
+        for batch in (labels, labels, labels.int(), labels):
+            metric.update(batch, batch)
+        sys.settrace(None)
+        assert holds_whole_batches(metric, 8)
+        assert (metric.result().total, ConfusionMetrics(**settings).result().total) == (40, 0)
+    assert answers == {True, False}
 
 
 def peak_of(call):

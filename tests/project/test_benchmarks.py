@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks import contenders, gpu, tallies
-from benchmarks.contenders import VOID, Case
+from benchmarks.contenders import Case
 from benchmarks.measure import seconds
 from tests.processes import run
 
@@ -17,12 +17,16 @@ def test_a_contender_that_miscounts_stops_the_benchmark():
         contenders.agreeing({"honest": honest, "swapped": swapped}, *case.batch())
 
 
-def test_a_row_of_the_gpu_table_reports_a_missed_target():
+def test_the_gpu_table_runs_at_a_small_size_and_reports_a_missed_target():
     pytest.importorskip("triton", minversion="3.6")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    row = gpu.row(Case("scores", (1, 3, 64, 64), 3, VOID), torch.float32, "95% background", True, device, seconds)
-    assert row[:2] == ["scores 1 x 3 x 64 x 64, 10% ignored, float32, 95% background, deterministic", "-"]
-    assert [gpu.verdict(0.79), gpu.verdict(0.8)] == ["79%: MISSED", "80%: met"]
+    bench = gpu.Bench("cuda" if torch.cuda.is_available() else "cpu", "triton", once, shrink=128)
+    rows = [row for part in gpu.PARTS.values() for row in part(bench)]
+    assert len(rows) == 21
+    assert [gpu.Target("", 0, {}, ratio, 0.8).verdict for ratio in (0.79, 0.8)] == ["MISSED", "met"]
+
+
+def once(calls):
+    return {name: seconds(call) for name, call in calls.items()}
 
 
 def test_a_tally_whose_answer_is_off_stops_the_benchmark():

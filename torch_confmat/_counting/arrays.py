@@ -40,7 +40,7 @@ def to_tensor(name: str, value: Any) -> Tensor:
         # Torch has few operations on these. A uint64 past 2^63 must stay out of range, not wrap to `ignore_index`.
         value = value.long()
         value = value.masked_fill(value < 0, torch.iinfo(torch.int64).max)
-    return value.detach() if value.requires_grad else value
+    return (value.detach() if value.requires_grad else value).resolve_neg()
 
 
 def is_list_of_tensors(value: Any) -> bool:

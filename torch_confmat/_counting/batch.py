@@ -56,14 +56,8 @@ class Rules:
 
     @cached_property
     def multiclass_probabilities(self) -> bool:
-        """Whether every class's score must be a probability. Only the reference checks that."""
+        """Whether every class's score must be a probability."""
         return self.multiclass and self.from_logits is False
-
-    @cached_property
-    def takes_plain_rows(self) -> bool:
-        unusual = self.weighted or self.multiclass_probabilities
-        multilabel = self.layout.kind == "multilabel" and self.from_logits is not None and not self.soft_targets
-        return (self.multiclass or multilabel) and not unusual and self.class_dim in (None, 1, -1)
 
     @cached_property
     def scores_a_position(self) -> int:
@@ -143,6 +137,11 @@ class Batch(NamedTuple):
             step = math.ceil(length / math.ceil(length / step))
             for start in range(0, length, step):
                 yield from self.narrow(axis, start, min(step, length - start)).split(positions, rules, axis + 1)
+
+
+def least_probability(dtype: torch.dtype) -> float:
+    """Where the log loss clips a probability, as scikit-learn does."""
+    return torch.finfo(torch.float32 if dtype == torch.bfloat16 else dtype).eps
 
 
 def at_least_float32(values: Tensor) -> Tensor:

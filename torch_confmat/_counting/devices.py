@@ -11,6 +11,15 @@ def is_host(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def runs_triton(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Float64, unless the device may lack it."""
+    return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
+
+
 def send(value: Tensor, device: torch.device) -> Tensor:
     """The one way to a device. Only CUDA is not waited for: MPS may read a temporary after it has been freed."""
     return value.to(device, non_blocking=device.type == "cuda")
@@ -38,6 +47,10 @@ def check_device(device: torch.device, weighted: bool, entities: bool = False) -
         raise ValueError("On MPS, entities need the cummax of torch 2.8. Upgrade torch, or keep the metric on the CPU.")
 
 
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing()
+
+
 def refuse_graph_capture(device: torch.device, what: str) -> None:
-    if device.type == "cuda" and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
+    if is_capturing(device):
         raise RuntimeError(f"A CUDA graph cannot replay {what}. Call update outside the captured region.")

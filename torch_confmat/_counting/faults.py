@@ -1,6 +1,6 @@
 """Messages for invalid values: the kind, the number and, where the batch is at hand, an example and the likely fix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch_confmat._counting.batch import Batch, Rules
 _PART_SCORES = 1 << 17
 
 
-def by_name(faults: Sequence[int]) -> dict[str, int]:
+def by_name(faults: Iterable[float]) -> dict[str, int]:
     return {name: int(count) for name, count in zip(layout.FAULT_NAMES, faults, strict=True) if count}
 
 

@@ -14,32 +14,9 @@ from torch_confmat._counting.devices import send
 from torch_confmat._counting.layout import NO_CLASS
 
 _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=...)."
-_MOST_PLAIN_SCORES = 1 << 19
-
-
-def are_plain_rows(preds: Any, target: Any, rules: Rules) -> bool:
-    """The commonest batch, which needs no conversion. It is also the smallest, so the full checks would show."""
-    return (
-        type(preds) is type(target) is Tensor
-        and target.dtype is torch.int64
-        and preds.dtype in FLOATS
-        and preds.is_cpu
-        and target.is_cpu
-        and preds.layout is target.layout is torch.strided
-        and not (preds.is_nested or target.is_nested or preds.is_neg())
-        and len(shape := preds.shape) == 2
-        and shape[1] == rules.layout.size
-        and target.shape == ((shape[0],) if rules.multiclass else shape)
-        and 0 < shape[0] * shape[1] <= _MOST_PLAIN_SCORES
-        and preds.is_contiguous()
-        and target.is_contiguous()
-    )
 
 
 def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any, weight: Any) -> Batch:
-    plain = mask is weight is None and device.type == "cpu" and rules.takes_plain_rows
-    if plain and are_plain_rows(preds, target, rules):
-        return Batch(preds.detach() if preds.requires_grad else preds, target, None, None)
     if type(preds) is not Tensor or type(target) is not Tensor:
         preds, target = _as_numbers(preds, target, rules)
     metric_may_move = not isinstance(preds, Tensor)  # preds that are a tensor are where the metric should be

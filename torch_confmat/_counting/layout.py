@@ -29,6 +29,13 @@ FAULT_NAMES = (
     "negative or non-finite weight",
 )
 
+# The tables of the tallies that a back end can add to. Place 0 of each takes what is left out.
+DIGIT_BITS = 24  # a loss is summed as whole digits of this many bits, of which digit 2 counts ones
+FINITE, INFINITE, FIRST_DIGIT = range(3)
+CONFIDENCE_BINS = 15
+CONFIDENCE_BASE = 1 << 20  # a confidence is summed as two whole digits of this base
+CONFIDENCE_EDGES = np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS
+
 MAX_DENSE_CLASSES = 4096
 MAX_CLASSES = 10_000_000
 

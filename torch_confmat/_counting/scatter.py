@@ -18,7 +18,7 @@ _MOST_PER_LANE = 2**31 - 1
 def add(table: Tensor, slots: Tensor, amounts: Tensor) -> None:
     """`amounts` has one value for each slot, or is a lone 1 of the table's dtype."""
     slots, amounts = slots.reshape(-1), amounts.reshape(-1) if amounts.ndim else amounts
-    if table.is_mps:
+    if table.is_mps and not table.is_floating_point():
         _add_on_mps(table, slots, amounts)
     elif len(slots) < LARGE or devices.is_host(table.device):
         table.scatter_add_(0, slots, amounts.expand(slots.shape))

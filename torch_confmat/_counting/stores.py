@@ -8,12 +8,19 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting.backends import reference
-from torch_confmat._counting.backends.host import Increment
 from torch_confmat._counting.batch import Rules
-from torch_confmat._counting.devices import refuse_graph_capture, send, zeros
-from torch_confmat._counting.layout import coalesce, occupied
+from torch_confmat._counting.devices import is_host, refuse_graph_capture, send, zeros
+from torch_confmat._counting.layout import FIRST_CELL, coalesce, occupied
 
 _MIN_PENDING = 1 << 16
+
+
+def occupied_in(table: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The slots that hold anything, and their sums. Only those are copied from a device."""
+    if is_host(table.device):
+        return occupied(table.numpy())
+    slots = table.nonzero()[:, 0]
+    return slots.cpu().numpy(), table[slots].cpu().numpy()
 
 
 class DenseStore:
@@ -21,31 +28,27 @@ class DenseStore:
 
     def __init__(self, rules: Rules, device: torch.device) -> None:
         self._rules, self.table = rules, zeros(rules.slots, rules.weighted, device)
-        self.array = self.table.numpy() if self.table.is_cpu else None  # the same memory
 
     def clear(self) -> None:
         self.table.zero_()
 
-    def add(self, increment: Increment) -> None:
-        slots, values, _ = increment
-        device = self.table.device
-        if self.array is not None and slots is None:
-            self.array += values
-        elif self.array is not None:
-            np.add.at(self.array, slots, 1 if values is None else values)  # type: ignore[arg-type]
-        elif slots is not None and device.type != "mps":
-            amounts = self._rules.one(device) if values is None else send(torch.tensor(values, device="cpu"), device)
-            self.table.scatter_add_(0, send(torch.tensor(slots, device="cpu"), device), amounts.expand(len(slots)))
-        else:
-            whole = DenseStore(self._rules, torch.device("cpu"))
-            whole.add(increment)
-            self.table += send(whole.table, device)
-
-    def enqueue(self, slots: Tensor, weight: Tensor | None) -> None:
+    def add_slots(self, slots: Tensor, weight: Tensor | None) -> None:
         reference.add_slots(self.table, slots, weight, self._rules)
 
+    def add_sums(self, slots: np.ndarray, sums: np.ndarray) -> None:
+        """Of another store."""
+        places, amounts = torch.tensor(slots, device="cpu"), torch.tensor(sums, device="cpu")
+        device = self.table.device
+        if device.type == "mps":  # its scatter may pass int64 through int32
+            self.table += send(torch.zeros_like(self.table, device="cpu").scatter_add_(0, places, amounts), device)
+        else:
+            self.table.scatter_add_(0, send(places, device), send(amounts, device))
+
     def read(self) -> tuple[np.ndarray, np.ndarray]:
-        return occupied(self.table.cpu().numpy())
+        return occupied_in(self.table)
+
+    def faults(self) -> np.ndarray:
+        return self.table[1:FIRST_CELL].cpu().numpy()
 
 
 class SparseStore:
@@ -55,7 +58,7 @@ class SparseStore:
     level and memory follows the number of distinct cells. Merging is the only step that waits for the device.
     """
 
-    array = None
+    table = None
 
     def __init__(self, rules: Rules, device: torch.device) -> None:
         self._rules, self._device = rules, device
@@ -69,21 +72,21 @@ class SparseStore:
         amounts = zeros(size, True, self._device) if self._rules.weighted else None
         self._pending, self._amounts = zeros(size, False, self._device), amounts
 
-    def add(self, increment: Increment) -> None:
-        slots, values, _ = increment
-        assert slots is not None
-        if values is not None and not self._rules.weighted:  # sums from another store
-            self._slots, self._sums = self._merged(slots, values)
-        else:
-            self._append(torch.from_numpy(slots), None if values is None else torch.tensor(values, device="cpu"))
-
-    def enqueue(self, slots: Tensor, weight: Tensor | None) -> None:
+    def add_slots(self, slots: Tensor, weight: Tensor | None) -> None:
         refuse_graph_capture(self._device, "the sparse store")
         self._append(slots, None if weight is None else reference.amounts(slots, weight))
+
+    def add_sums(self, slots: np.ndarray, sums: np.ndarray) -> None:
+        """Of another store."""
+        self._slots, self._sums = coalesce(np.append(self._slots, slots), np.append(self._sums, sums))
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         self._compact()
         return self._slots, self._sums
+
+    def faults(self) -> np.ndarray:
+        slots, sums = self.read()
+        return np.bincount(slots[slots < FIRST_CELL], sums[slots < FIRST_CELL], FIRST_CELL)[1:]
 
     def _append(self, slots: Tensor, amounts: Tensor | None) -> None:
         if self._used + len(slots) > len(self._pending):
@@ -97,10 +100,9 @@ class SparseStore:
         self._used = room.stop
 
     def _compact(self) -> None:
-        if self._used:
-            amounts = None if self._amounts is None else self._amounts[: self._used].cpu().numpy()
-            slots, sums = self._merged(*coalesce(self._pending[: self._used].cpu().numpy(), amounts))
+        old_slots, old_sums, used = self._slots, self._sums, self._used  # at once: a signal handler may compact too
+        if used:
+            amounts = None if self._amounts is None else self._amounts[:used].cpu().numpy()
+            slots, sums = coalesce(self._pending[:used].cpu().numpy(), amounts)
+            slots, sums = coalesce(np.concatenate([old_slots, slots]), np.concatenate([old_sums, sums]))
             self._slots, self._sums, self._used = slots, sums, 0
-
-    def _merged(self, slots: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return coalesce(np.concatenate([self._slots, slots]), np.concatenate([self._sums, sums]))

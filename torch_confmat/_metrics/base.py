@@ -1,7 +1,7 @@
 """The way from `update` to `compute`, shared by all the metrics."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,19 +9,25 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from torch_confmat._counting import doubts, faults, inputs, labels
-from torch_confmat._counting.devices import send
+from torch_confmat._counting import doubts, faults, labels
+from torch_confmat._counting.batch import Batch
+from torch_confmat._counting.devices import send, widest_float
 from torch_confmat._metrics.eager import eager
 from torch_confmat._metrics.lifecycle import SYNCED, Lifecycle
+from torch_confmat._metrics.state import Totals
 from torch_confmat._result.arguments import NO_DATA, warn_if_doubtful, warn_if_no_positive
 from torch_confmat._result.for_trainers import by_class
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._result.outside_counts import check_values
+from torch_confmat._statistics import areas_on_device
 from torch_confmat._statistics.by_group import value
+from torch_confmat._statistics.counts import OnlySums
 from torch_confmat._statistics.record import Record
+from torch_confmat._statistics.scorer import Scorer
+from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.keys import SAMPLE, key_columns
 from torch_confmat._tallies.mistakes import Mistakes
-from torch_confmat._tallies.snapshot import Snapshot
+from torch_confmat._tallies.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,17 +51,17 @@ class BaseConfusionMetrics(Lifecycle):
             ids: An integer or a string for each row. For `keep_mistakes`, `keep_samples` and `group_by="sample"`.
             groups: A key for each row, or a mapping from each grouping to such keys. Needs `group_by`.
         """
-        if not (mask is weight is ids is groups is None and self._state.add_plain_rows(preds, target)):
-            self._count(preds, target, mask, weight, ids, groups, False)
+        self._count(preds, target, mask, weight, ids, groups, False)
         self.__dict__["_update_count"] += 1  # `Module.__setattr__` takes a tenth of a small update
 
     def _count(
-        self, preds: Any, target: Any, mask: Any, weight: Any, ids: Any, groups: Any, read: bool
-    ) -> Snapshot | None:
+        self, preds: Any, target: Any, mask: Any, weight: Any, ids: Any, groups: Any, alone: bool
+    ) -> Rows | None:
+        """With `alone`, it gives the rows, from which the batch can be scored by itself. An empty batch has none."""
         if self._is_synced:
             raise TorchMetricsUserError(SYNCED)
         settings, state = self._settings, self._state
-        batch = inputs.check(settings.rules, state.device, preds, target, mask, weight)
+        plan, batch = state.plans.find(preds, target, mask, weight, alone, state.plan)
         if ids is not None and not takes_ids(settings):
             raise ValueError(
                 "`ids` was given to a metric that has no use for them. Construct it with keep_mistakes=k, "
@@ -65,13 +71,16 @@ class BaseConfusionMetrics(Lifecycle):
             raise ValueError("`groups` was given to a metric that has no use for them. Name the grouping in group_by.")
         if not state.opening and settings.integers_are_ambiguous and _holds_numbers(target):
             warnings.warn(doubts.INDICES_OR_NAMES, stacklevel=2)
-        added = None
-        if batch.target.numel():
-            keys = {} if state.log is None else key_columns(ids, groups, settings.group_by, batch.target.shape[0])
-            added = state.add(batch, keys, self._object, read)
-        if state.on_host and state.doubts:
+        if not plan.rows:
+            return None
+        keys = {} if state.log is None else key_columns(ids, groups, settings.group_by, plan.rows)
+        rows = state.add(plan, batch, keys, self._refuse)
+        if state.doubts and state.on_host:
             self._voice_doubts()
-        return added
+        return rows
+
+    def _refuse(self, batch: Batch, found: Sequence[int]) -> None:
+        self._object(faults.by_name(found), lambda: faults.explain(batch, self._settings.rules, found))
 
     def _object(self, kinds: Iterable[str], explain: Callable[[], str]) -> None:
         """Raises or warns about invalid values. The message is costly, and only made if it will be shown."""
@@ -82,9 +91,9 @@ class BaseConfusionMetrics(Lifecycle):
             warnings.warn_explicit(f"{explain()} Invalid positions are left out.", UserWarning, "torch_confmat", 0)
             self._warned = True
 
-    def _object_to_tallied(self, record: Record) -> None:
-        if record.invalid:
-            self._object(record.invalid, lambda: faults.explain_tallied(record.invalid, self._settings.rules))
+    def _object_to_tallied(self, invalid: dict[str, int]) -> None:
+        if invalid:
+            self._object(invalid, lambda: faults.explain_tallied(invalid, self._settings.rules))
 
     def _voice_doubts(self) -> None:
         found, self._state.doubts = self._state.doubts, {}
@@ -97,12 +106,19 @@ class BaseConfusionMetrics(Lifecycle):
     def forward(
         self, preds: Any, target: Any, *, mask: Any = None, weight: Any = None, ids: Any = None, groups: Any = None
     ) -> Any:
-        """Counts a batch as `update` does, and returns the scores of this batch alone. This waits for the device."""
-        added = self._count(preds, target, mask, weight, ids, groups, True) or self._state.alone()
+        """Counts a batch as `update` does, and returns the scores of this batch alone.
+
+        On an accelerator it does not wait for the device, if the scores are accuracy and ratios of a class's counts.
+        """
+        rows, settings, state = self._count(preds, target, mask, weight, ids, groups, True), self._settings, self._state
         self.__dict__["_update_count"] += 1
         if self.dist_sync_on_step and self.distributed_available_fn():
-            added = self._ranks().total_of(added)
-        scores = self.__dict__["_forward_cache"] = self._present(self._settings.empty.holding(added))
+            values = self._values(settings.empty.holding(self._ranks().total_of(state.snapshot_of(rows))))
+        elif rows is None or settings.scores_read != {"class sums on any device"}:
+            values = self._values(settings.empty.holding(state.snapshot_of(rows)))
+        else:
+            values = self._values_of_sums(state.sums_of(rows))
+        scores = self.__dict__["_forward_cache"] = self._present(values)
         return scores
 
     @eager
@@ -112,13 +128,27 @@ class BaseConfusionMetrics(Lifecycle):
 
     def _record(self) -> Record:
         record = self._settings.empty.holding(self._total())
+        self._check_total(record.invalid, record.counts.values)
+        if self._sorts_on_device() and record.part(Curves).exact:
+            rows = record.part(Curves).rows()
+            rows.columns = {name: send(column, self._state.device) for name, column in rows.columns.items()}
+            record.memo.update(self._areas(rows))
+        return self._noting_lost_mistakes(record)
+
+    def _check_total(self, invalid: dict[str, int], amounts: np.ndarray) -> None:
         self._voice_doubts()
         for name in self._settings.names.values():
-            warn_if_no_positive(record, name)
-        if record.weighted:
-            check_values(record.counts.values)
-        self._object_to_tallied(record)
-        return self._noting_lost_mistakes(record)
+            warn_if_no_positive(self._settings.empty, name)
+        if self._settings.weighted:
+            check_values(amounts)
+        self._object_to_tallied(invalid)
+
+    def _sorts_on_device(self) -> bool:
+        return "areas" in self._settings.scores_read and not self._state.on_host and self._state.device.type != "mps"
+
+    def _areas(self, rows: Rows | None) -> dict[Any, np.ndarray]:
+        settings = self._settings
+        return areas_on_device.memo(rows, settings.names.values(), settings.layout.kind, settings.policy)
 
     def _noting_lost_mistakes(self, record: Record) -> Record:
         """Counts that were loaded or merged may have come with fewer kept mistakes, or with none."""
@@ -131,28 +161,45 @@ class BaseConfusionMetrics(Lifecycle):
     @eager
     def compute(self) -> Any:
         """The scores since the last reset, over all ranks: a dict of scalar tensors, or one for `scores="f1"`."""
-        record = self._record()
-        if record.total == 0:
+        read, areas = self._settings.scores_read, {}
+        if self._sorts_on_device() and "more" not in read and not self._syncs():
+            areas = self._areas(self._state.scores_on_device())
+        counted: Record | Totals
+        if "more" in read or ("areas" in read and not areas):
+            counted = self._record()
+            values = self._values(counted)
+        else:
+            counted = self._total_sums()
+            self._check_total(faults.by_name(counted.faults), counted.sums[::2])
+            values = self._values_of_sums(counted.sums, areas)
+        if counted.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
-        return self._present(record)
+        return self._present(values)
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "tuple[Figure, Any]":
         """`result().plot(ax)`. Given `val`, what `compute` returned, it plots those scores as torchmetrics does."""
         return self.result().plot(ax) if val is None else self._plot(val, ax)
 
-    def _present(self, record: Record) -> Any:
-        settings = self._settings
-        scores: dict[str, Any] = {}
-        for key, name in settings.names.items():
-            found = value(record, name)
+    def _values(self, record: Record) -> dict[str, Any]:
+        values = {key: value(record, name) for key, name in self._settings.names.items()}
+        for name in self._settings.names.values():
             warn_if_doubtful(record, name)
-            if settings.one_tensor:
-                return _on_device(found, self._state.device)
-            if found.ndim:
-                scores |= by_class(key, found, record)
-            else:
-                scores[key] = found
-        return as_tensors(scores, self._state.device)
+        return values
+
+    def _values_of_sums(self, sums: np.ndarray | Tensor, areas: dict[Any, np.ndarray] | None = None) -> dict[str, Any]:
+        settings = self._settings
+        scorer = Scorer(OnlySums(settings.counted_rules, sums), settings.policy)
+        scorer.memo.update(areas or {})
+        return {key: name.row.value(scorer, name.average) for key, name in settings.names.items()}
+
+    def _present(self, values: dict[str, Any]) -> Any:
+        settings, device = self._settings, self._state.device
+        if settings.one_tensor:
+            return _on_device(next(iter(values.values())), device)
+        scores: dict[str, Any] = {}
+        for key, found in values.items():
+            scores |= by_class(key, found, settings.empty) if found.ndim else {key: found}
+        return as_tensors(scores, device)
 
     def extra_repr(self) -> str:
         settings = self._settings
@@ -173,13 +220,12 @@ def takes_groups(settings: Any) -> bool:
 
 
 def _on_device(values: Any, device: torch.device) -> Tensor:
-    """Float64, unless the device may lack it."""
-    tensor = torch.from_numpy(np.array(values, np.float64))
-    return tensor if device.type == "cpu" else send(tensor if device.type == "cuda" else tensor.float(), device)
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float64))
+    return tensor if tensor.device == device else send(tensor.to(widest_float(device)), device)
 
 
 def as_tensors(scores: dict[str, Any], device: torch.device) -> dict[str, Tensor]:
     """On the metric's device, where loggers reduce them."""
-    if device.type == "cpu":
-        return {name: torch.from_numpy(np.array(each)) for name, each in scores.items()}
+    if isinstance(next(iter(scores.values()), None), Tensor):
+        return scores
     return dict(zip(scores, _on_device(list(scores.values()), device).unbind(), strict=True))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from torch_confmat._counting.faults import by_name
 from torch_confmat._counting.labels import listed
 from torch_confmat._counting.layout import FAULT_NAMES, NAN_SCORE, NO_SCORE
 from torch_confmat._metrics.base import BaseConfusionMetrics
@@ -65,7 +66,7 @@ def surviving_overflow(metric: BaseConfusionMetrics) -> BaseConfusionMetrics:
 def raise_waiting_faults(metric: BaseConfusionMetrics) -> None:
     """Those that a device has tallied on this rank. This waits for the device, but not for other ranks."""
     if not metric._state.on_host:
-        metric._object_to_tallied(metric._settings.empty.holding(metric._state.snapshot()))
+        metric._object_to_tallied(by_name(metric._state.faults()))
 
 
 def follow(metric: BaseConfusionMetrics, device: torch.device) -> None:

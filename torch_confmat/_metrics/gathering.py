@@ -18,10 +18,14 @@ def form_of(batch: Batch, keys: Columns) -> Hashable:
 
 
 class Gathered:
-    def __init__(self, form: Hashable = None, room: int = 0, device: torch.device | None = None) -> None:
-        """`room` is in rows."""
-        self.form, self._room, self._device = form, room, device
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self.batches: list[tuple[Batch, Columns]] = []
+        self.start(None, 0)
+
+    def start(self, form: Hashable, room: int) -> None:
+        """From now on it takes batches of this form, up to `room` rows."""
+        self.form, self._room = form, room
 
     def fits(self, rows: int) -> bool:
         return rows <= self._room and len(self.batches) < _MOST_BATCHES

@@ -11,11 +11,12 @@ from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from torch_confmat._compat import pickles
+from torch_confmat._counting.interrupts import PartlyCounted
 from torch_confmat._metrics import packing
 from torch_confmat._metrics.eager import eager
 from torch_confmat._metrics.setting_attributes import SettingAttributes
 from torch_confmat._metrics.settings import Settings
-from torch_confmat._metrics.state import State
+from torch_confmat._metrics.state import State, Totals
 from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
 from torch_confmat._tallies.snapshot import Snapshot
 
@@ -83,10 +84,14 @@ class Lifecycle(SettingAttributes):
     def _ranks(self, gather: Callable[..., Any] | None = None, group: Any = None) -> Ranks:
         return Ranks(group or self.process_group, gather or self.dist_sync_fn, self._state)
 
+    def _syncs(self) -> bool:
+        return self.sync_on_compute and not self._is_synced and self.distributed_available_fn()
+
     def _total(self) -> Snapshot:
-        if self.sync_on_compute and not self._is_synced and self.distributed_available_fn():
-            return self._ranks().total()
-        return self._state.snapshot()
+        return self._ranks().total() if self._syncs() else self._state.snapshot()
+
+    def _total_sums(self) -> Totals:
+        return self._ranks().total_sums() if self._syncs() else self._state.totals()
 
     def sync(
         self,
@@ -121,6 +126,14 @@ class Lifecycle(SettingAttributes):
         whole = not self.sync_on_compute or (self._is_synced and state is self._state)
         share = packing.Share() if whole else own_share(self.process_group)
         return packing.pack(state.snapshot(), self._settings, share)
+
+    def _pack_for_checkpoint(self, state: State) -> dict[str, Tensor]:
+        """One that is saved for a signal, or after Ctrl-C, matters more than this epoch's counts."""
+        try:
+            return self._pack(state)
+        except PartlyCounted:
+            warnings.warn("An update was interrupted, so the metric is saved without its counts.", stacklevel=3)
+            return self._pack(self._new_state(torch.device("cpu")))
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Adds the counts of another metric with the same settings, or its `metric_state`."""
@@ -159,7 +172,7 @@ class Lifecycle(SettingAttributes):
         """Empty without `persistent(True)`. It never communicates, so under DDP it holds this rank's share."""
         saved = torch.nn.Module.state_dict(self, destination=destination, prefix=prefix, keep_vars=keep_vars)
         if self._persistent[_MARKER]:
-            tensors = packing.of_fixed_size(self.metric_state, self._settings)
+            tensors = packing.of_fixed_size(self._pack_for_checkpoint(self._state), self._settings)
             saved.update({prefix + key: tensor for key, tensor in tensors.items()})
         return saved
 
@@ -210,7 +223,8 @@ class Lifecycle(SettingAttributes):
         state = self._own_state or self._state
         fields = super().__getstate__() | {"_own_state": None, "_is_synced": False, "_forward_cache": None}
         fields["_settings"] = self._settings.as_dict()
-        fields["_state"] = {key: t.numpy() for key, t in self._pack(state).items()} if self._has_data(state) else {}
+        tensors = self._pack_for_checkpoint(state) if self._has_data(state) else {}
+        fields["_state"] = {key: tensor.numpy() for key, tensor in tensors.items()}
         fields["_device"] = torch.empty(0, device=state.device)  # as a tensor, so that map_location applies
         if self.process_group is not None:
             fields["process_group"] = UnpickledGroup()

@@ -17,6 +17,7 @@ from torch_confmat._counting.layout import Layout
 from torch_confmat._counting.spans import Tagging
 from torch_confmat._result import arguments
 from torch_confmat._statistics import names as grammar
+from torch_confmat._statistics.areas_on_device import AREAS
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.own_scores import OwnRow, Score, row_of
@@ -249,6 +250,12 @@ class Settings:
         for name in self.names.values():
             read |= {Groupings, name.row.needs and Samples} if name.grouping else set()
         return tuple(kind for kind in self.needs if kind in read)
+
+    @cached_property
+    def scores_read(self) -> set[str]:
+        """What the scores read, in the terms of `Row.reads`. "areas" stands for AUROC and average precision."""
+        rows = [None if name.grouping else name.row for name in self.names.values()]
+        return {"more" if row is None else "areas" if row in AREAS else row.reads for row in rows}
 
     @cached_property
     def request(self) -> Request:

@@ -1,41 +1,69 @@
-"""A metric's state: what it has counted so far, on its device, and the way of a batch into it."""
+"""A metric's state: what it has counted so far, on its device, and the two routes of a batch into it."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting import backends, devices, doubts, faults, inputs, spans
-from torch_confmat._counting.backends import Backend, host, numpy_backend
-from torch_confmat._counting.backends.host import Increment
+from torch_confmat._counting import backends, class_sums, devices, doubts, spans
+from torch_confmat._counting.backends import numpy_backend
+from torch_confmat._counting.backends.plain import Count, Job, Refuse
 from torch_confmat._counting.batch import Batch
-from torch_confmat._counting.interrupts import Uninterrupted
-from torch_confmat._counting.layout import FIRST_CELL
-from torch_confmat._counting.stores import DenseStore, SparseStore
+from torch_confmat._counting.interrupts import PartlyCounted
+from torch_confmat._counting.layout import FIRST_CELL, SKIPPED, Layout, coalesce
+from torch_confmat._counting.plans import Plans
+from torch_confmat._counting.stores import DenseStore, SparseStore, occupied_in
 from torch_confmat._metrics.gathering import Gathered, form_of
 from torch_confmat._metrics.settings import Settings
+from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.log import Log
-from torch_confmat._tallies.rows import Columns, Request, Rows, slots, weights
+from torch_confmat._tallies.rows import Columns, Rows, as_array, slots, weights
 from torch_confmat._tallies.snapshot import Snapshot
 from torch_confmat._tallies.span_errors import span_errors
 
-# Raises or warns about invalid values, given their kinds and a way to explain them.
-Objection = Callable[[Iterable[str], Callable[[], str]], None]
+_SMALL_TABLE = 1 << 14
 
-_FEW_POSITIONS, _MOST_LISTED = 1 << 14, 1 << 18
-_NOT_GATHERING = Gathered()
+
+class Plan(NamedTuple):
+    """How batches of one form are counted."""
+
+    rows: int
+    counter: Count
+    job: Job
+    direct: bool  # whether counting straight into the table is all there is to do
+    gathers: bool  # whether such batches are copied aside, to take their route as one
+    own_tables: int  # how many tables it is first counted into: none, one, or one for each row
+    wide_rows: bool
+
+
+class Totals(NamedTuple):
+    """On the host, in float64: the number of each fault, and each class's hits, false alarms and misses."""
+
+    faults: np.ndarray
+    sums: np.ndarray
+
+    @classmethod
+    def of_cells(cls, found: np.ndarray, amounts: np.ndarray, layout: Layout) -> "Totals":
+        first = found.searchsorted(FIRST_CELL)
+        faults = np.bincount(found[:first], amounts[:first], FIRST_CELL)[1:]
+        return cls(faults.astype(np.float64), class_sums.of_cells(found, amounts, layout))
+
+    @property
+    def total(self) -> float:
+        return self.sums[::2].sum()
 
 
 class State:
     def __init__(self, settings: Settings, device: torch.device, start: Snapshot | None = None) -> None:
         devices.check_device(device, settings.weighted, settings.tagging is not None)
-        self.settings, self.rules, self.device, self.on_host = settings, settings.rules, device, devices.is_host(device)
+        self.settings, self.rules, self.device = settings, settings.rules, device
+        self.backend = backends.choose(settings.backend, device)
+        self.on_host = self.backend.on_host
+        self.plans: Plans[Plan] = Plans(self.rules, device)
         self.store = (SparseStore if settings.layout.sparse else DenseStore)(settings.counted_rules, device)
-        self.log = Log(settings.request, device) if settings.request.kinds else None
+        self.log = Log(settings.request, device, self.backend) if settings.request.kinds else None
         self._forget()
         if start is not None:
             self.absorb(start)
@@ -44,8 +72,9 @@ class State:
         self.wide_rows = False  # whether a row has held several positions
         self.opening: list[Tensor] = []  # a corner of the first batch, which shows whether ranks count the same samples
         self.doubts: dict[str, Tensor] = {}
-        self._takes_plain_rows = False
-        self._gathered = _NOT_GATHERING
+        self._gathered = Gathered(self.device)
+        self._writing = False  # it stays True if a write of several steps is interrupted
+        self._torn = False
 
     def clear(self) -> None:
         self.store.clear()
@@ -53,124 +82,112 @@ class State:
             self.log.clear()
         self._forget()
 
-    @cached_property
-    def backend(self) -> Backend:
-        return backends.choose(self.settings.backend, self.device, self.on_host)
-
-    def _backend_for(self, batch: Batch) -> Backend:
-        checks_each_score = self.rules.multiclass_probabilities and batch.has_class_axis
-        return self.backend.for_probabilities(batch.preds) if checks_each_score else self.backend
-
     # From a batch
 
-    def add_plain_rows(self, preds: Any, target: Any) -> bool:
-        """The shortcut for a small, valid batch of scores on the CPU. For any other it does nothing."""
-        rules, table = self.rules, self.store.array
-        if not (self._takes_plain_rows and inputs.are_plain_rows(preds, target, rules)):
-            return False
-        job = rules.multiclass, preds.dtype
-        if self.log is None:
-            return self.backend.run(lambda loops: loops.accumulate_rows(preds, target, rules, table), job, 0)
-        with Uninterrupted():
-            valid = self.backend.run(lambda loops: loops.accumulate_rows(preds, target, rules, table), job, 0)
-            if valid:
-                self.log.add_plain_rows(preds, target, self.backend)
-        return valid
+    def plan(self, batch: Batch, alone: bool) -> Plan:
+        rules, backend, log, positions = self.rules, self.backend, self.log, batch.target.numel()
+        if not positions:
+            return Plan(0, lambda *_: {}, Job(), True, False, 0, False)
+        backend.check_device(self.device)
+        rows, entities = len(batch.target), self.settings.tagging is not None
+        if entities:
+            spans.check_rows(batch)
+        table = self.store.table is not None and not entities
+        by_row = table and bool(self.settings.group_by)
+        by_row &= positions // rows >= max(backend.fewest_for_a_table, rules.slots)
+        small = rules.slots <= max(positions, 0 if self.on_host else _SMALL_TABLE)
+        apart = table and alone and (small or not rules.multiclass)
+        facts = log.facts_of_scores() if log and batch.has_class_axis and not self.on_host else frozenset()
+        all_count = self.on_host and batch.mask is None and rules.ignore_index is None
+        for_tallies = positions <= backend.most_listed and any(
+            kind.reads_slots or not all_count for kind in self.settings.request.kinds
+        )
+        listed = bool(facts) or not table or (not by_row and (for_tallies or (alone and not apart)))
+        job = Job(table, listed, by_row, facts, self.settings.request.top_k)
+        wide_rows = not entities and positions > rows * rules.layout.matrices
+        direct = table and log is None and not alone
+        # Copying a wide batch costs the CPU more than it saves. A CUDA graph would not replay the gathering.
+        gathers = log is not None and not (alone or entities) and (self.on_host or bool(log.growing))
+        gathers &= batch.preds.numel() <= backend.at_once // (8 if self.on_host else 2)
+        return Plan(
+            rows, backend.prepare(batch, rules, job), job, direct, gathers, rows if by_row else apart, wide_rows
+        )
 
-    def add(self, batch: Batch, keys: Columns, object_to: Objection, read: bool) -> Snapshot | None:
-        """With `read`, this waits for the device and gives what the batch added."""
-        if not read and self._gather(batch, keys):
-            return None
-        self._empty_gathered()
-        backend, added = self._backend_for(batch), None
-        if read or self.log or not host.add_in_place(backend, batch, self.rules, self.store.array):
-            added = self._add(self._rows(batch, keys, backend), batch, object_to, read)
+    def add(self, plan: Plan, batch: Batch, keys: Columns, refuse: Refuse) -> Rows | None:
+        """The CPU calls `refuse` before it adds anything. A device tallies its faults, for `compute` to report."""
+        rows = None
+        if plan.direct:
+            plan.counter(batch, self.store.table, refuse)
+        elif not (plan.gathers and self._gather(batch, keys)):
+            self._empty_gathered()
+            self._gathered.form = None  # this batch takes some of its room
+            rows = self._add_with_tallies(plan, batch, keys, refuse)
+            if plan.gathers:
+                self._start_gathering(batch, keys)
+        if plan.wide_rows:
+            self.wide_rows = True
         if not self.opening:
-            self._note_opening(batch)
-        if not (self.wide_rows or self.settings.tagging):
-            self.wide_rows = batch.target.numel() > batch.target.shape[0] * self.rules.layout.matrices
-        self._start_gathering(batch, keys)
-        return added
+            both = batch.preds, batch.target
+            self.opening = [each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in both]
+            self.doubts = {} if self.settings.tagging else doubts.about(batch, self.rules)
+        return rows
 
-    def _add(self, rows: Rows, batch: Batch, object_to: Objection, read: bool) -> Snapshot | None:
-        """Check, count, refuse, commit. A device only queues the batch, so its faults come out when it is read."""
+    def _add_with_tallies(self, plan: Plan, batch: Batch, keys: Columns, refuse: Refuse) -> Rows:
+        """Keeps what the counting finds out: for the tallies, the sparse store, or the scores of this batch alone."""
+        rows = Rows(self.settings.request, plan.rows, dict(keys), batch, self.backend)
         if self.log is not None:
             self.log.check(rows)
-        increment = self._count(rows) if read or self.on_host else None
-        if increment is not None and any(increment.faults):
-            object_to(faults.by_name(increment.faults), lambda: faults.explain(batch, self.rules, increment.faults))
-        if self.log is None:
-            self._commit(rows, increment)
-        else:
-            with Uninterrupted():
-                self.log.add(rows)
-                self._commit(rows, increment)
-        return self.alone(rows, increment) if read else None
-
-    def _rows(self, batch: Batch, keys: Columns, backend: Backend) -> Rows:
-        request, tagging, count = self.settings.request, self.settings.tagging, batch.target.shape[0]
-        if tagging is None:
-            return Rows(request, count, keys, batch, backend)
-        spans.check_rows(batch)
-        tokens = slots(Rows(Request(self.rules), count, {}, batch, backend)).view(batch.target.shape)
-        if backend.shortcut is None:
-            found, errors = spans.read(tokens, tagging, request.rules)
-        else:
-            found, errors = backend.run(lambda loops: loops.entities(tokens, tagging, request.rules), spans, 0)
-        columns = keys | {"slots": found.view(-1), span_errors.__name__: errors}
-        if batch.weight is not None:
-            columns["weights"] = batch.weight[:, :1].double().where(found >= FIRST_CELL, 0).view(-1)
-        return Rows(request, count, columns, None, backend)
-
-    def _count(self, rows: Rows) -> Increment:
-        """On the host, apart from the state. What it finds out on the way stays with the rows."""
-        batch, rules = rows.batch, rows.rules
-        if batch is None:
-            return Increment.listing(slots(rows), weights(rows), rules.slots)
-        positions = batch.target.numel()
-        by_row = self.on_host and rows.request.group_by and not rules.layout.sparse
-        if by_row and positions // rows.count >= max(_FEW_POSITIONS, rules.slots):  # quicker than listing the slots
-            each = (host.count(rows.backend, batch.narrow(0, row, 1), rules, False) for row in range(rows.count))
-            tables = rows.columns["row_tables"] = np.stack([row.values for row in each])
-            increment = Increment.of_table(tables.sum(0))
-        else:
-            increment = host.count(rows.backend, batch, rules, self.log is not None and positions <= _MOST_LISTED)
+        self._torn |= self._writing
+        self._writing = True
+        try:
+            self._count(plan, rows, batch, refuse)
+        except BaseException as error:
+            # The counts take a batch in one step. After an error they lack it, as the tallies do.
+            self._writing = self.log is not None and not isinstance(error, Exception)
+            raise
         if self.log is not None:
-            if increment.slots is not None and self.on_host:
-                rows.columns["slots"] = rows.by_position(torch.from_numpy(increment.slots.reshape(batch.target.shape)))
-            rows.all_counted = batch.mask is None and rules.ignore_index is None and not any(increment.faults)
-        return increment
+            self.log.add(rows)
+        self._writing = False
+        return rows
 
-    def _commit(self, rows: Rows, increment: Increment | None) -> None:
-        if increment is not None:
-            self.store.add(increment)
-        elif isinstance(self.store, DenseStore) and "slots" not in rows.columns:
-            batch = rows.source()
-            for part in batch.split(self.log.at_once, rows.rules) if self.log else [batch]:
-                rows.backend.exact.accumulate(part, rows.rules, self.store.table)
+    def _count(self, plan: Plan, rows: Rows, batch: Batch, refuse: Refuse) -> None:
+        rules, job, tagging = self.rules, plan.job, self.settings.tagging
+        table: Any = self.store.table if job.table else None
+        if plan.own_tables:
+            own = devices.zeros(plan.own_tables * rules.slots, rules.weighted, self.device)
+            found = plan.counter(batch, own := own.view(plan.rows, -1) if job.by_row else own, refuse)
+            rows.columns |= {"row_tables": own, "table": own.sum(0)} if job.by_row else {"table": own}
+            table += rows.columns["table"]
         else:
-            self.store.enqueue(slots(rows).reshape(-1), weights(rows))
+            found = plan.counter(batch, table, refuse)
+        valid = not found.pop("faults", False) and self.on_host
+        if tagging is not None:
+            rows.columns |= self._entities(found["slots"].view(batch.target.shape), tagging, batch.weight)
+            rows.batch = None
+        else:
+            rows.all_counted = valid and batch.mask is None and rules.ignore_index is None
+            if "slots" in found and not rules.multiclass:
+                found["slots"] = rows.by_position(found["slots"].view(batch.target.shape))
+            rows.columns |= found
+        if table is None:
+            self.store.add_slots(slots(rows), weights(rows))
 
-    def _note_opening(self, batch: Batch) -> None:
-        both = batch.preds, batch.target
-        self.opening = [each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in both]
-        self.doubts = {} if self.settings.tagging else doubts.about(batch, self.rules)
-        able = self.rules.takes_plain_rows and self.store.array is not None and self.backend.shortcut is not None
-        self._takes_plain_rows = able and (self.log is None or self.log.takes_plain_rows)
+    def _entities(self, tokens: Tensor, tagging: spans.Tagging, weight: Tensor | None) -> Columns:
+        found, errors = self.backend.read_entities(tokens, tagging, self.settings.counted_rules)
+        columns = {"slots": found.view(-1), span_errors.__name__: errors}
+        if weight is not None:
+            columns["weights"] = weight[:, :1].double().where(found >= FIRST_CELL, 0).view(-1)
+        return columns
 
-    # The shortcut for small batches with tallies: those like the last one wait, and take the general way as one
+    # Small batches with tallies are copied aside, and take their route as one
 
     def _start_gathering(self, batch: Batch, keys: Columns) -> None:
-        """Copying a wide batch costs the CPU more than it saves. A CUDA graph would not replay the gathering."""
-        log, size = self.log, batch.preds.numel()
-        if log is None or self.settings.tagging or not (self.on_host or log.growing):
-            return
-        if size <= log.at_once // (8 if self.on_host else 2):
-            room = min(log.room(), log.at_once * batch.target.shape[0] // size)
-            self._gathered = Gathered(form_of(batch, keys), room, self.device)
+        assert self.log is not None
+        room = self.backend.at_once * len(batch.target) // batch.preds.numel()
+        self._gathered.start(form_of(batch, keys), min(self.log.room(), room))
 
     def _gather(self, batch: Batch, keys: Columns) -> bool:
-        if self.log is None or self._gathered.form is None or self._gathered.form != form_of(batch, keys):
+        if self.log is None or self._gathered.form != form_of(batch, keys):
             return False
         if not self._gathered.fits(rows := batch.target.shape[0]):
             self._empty_gathered()
@@ -187,39 +204,86 @@ class State:
 
     def _empty_gathered(self) -> None:
         if not self._gathered.batches:
-            self._gathered = _NOT_GATHERING
             return
-        batch, keys = self._gathered.as_one()
-        with Uninterrupted():
-            self._add(self._rows(batch, keys, self._backend_for(batch)), batch, lambda *_: None, False)
-            self._gathered = _NOT_GATHERING
+        torn, self._torn = self._torn, True  # while its batches are in neither place, or in both
+        if self._gathered.batches:  # still: a signal handler may have read the metric just now
+            batch, keys = self._gathered.as_one()
+            self._add_with_tallies(self.plans.of_checked(batch, False, self.plan), batch, keys, lambda *_: None)
+        self._gathered.batches, self._torn = [], torn
 
-    # To and from the host
+    # Of one batch alone
 
-    def alone(self, rows: Rows | None = None, increment: Increment | None = None) -> Snapshot:
-        """What one batch adds, with the parts that the scores read. With no batch, what an empty one adds."""
-        added = self.settings.empty.snapshot() if increment is None else _snapshot(*increment.sums(), False, {})
+    def sums_of(self, rows: Rows) -> Tensor | np.ndarray:
+        """The class sums, on the device."""
+        layout = self.settings.layout
+        if self.on_host:
+            return class_sums.of_cells(*self._cells_of(rows), layout)
+        if "table" in rows.columns:
+            sums = class_sums.of_table(rows.columns["table"], layout)
+        else:
+            sums = class_sums.of_slots(slots(rows), weights(rows), layout)
+        return sums.to(devices.widest_float(self.device))
+
+    @staticmethod
+    def _cells_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        if "table" in rows.columns:
+            return occupied_in(rows.columns["table"])
+        return coalesce(as_array(slots(rows)), as_array(weights(rows)))
+
+    def snapshot_of(self, rows: Rows | None) -> Snapshot:
+        """With the parts that the scores read. This waits for the device."""
+        added = self.settings.empty.snapshot() if rows is None else _snapshot(*self._cells_of(rows), False, {})
         if not self.settings.read_by_scores:
             return added
-        log = Log(replace(self.settings.request, kinds=self.settings.read_by_scores), self.device)
+        log = Log(replace(self.settings.request, kinds=self.settings.read_by_scores), self.device, self.backend)
         if rows is not None:
             log.add(rows)
         return added._replace(parts=log.read())
 
+    # Of all batches
+
     def absorb(self, snapshot: Snapshot) -> None:
-        self._empty_gathered()
+        self._settle()
+        self._gathered.form = None  # it no longer knows how much room there is
         if len(snapshot.slots):
-            with Uninterrupted():
-                if self.log is not None:
-                    self.log.absorb(snapshot.parts)
-                self.store.add(Increment(snapshot.slots, snapshot.sums))
+            self._writing = True
+            if self.log is not None:
+                self.log.absorb(snapshot.parts)
+            self.store.add_sums(snapshot.slots, snapshot.sums)
+            self._writing = False
         self.wide_rows |= snapshot.wide_rows
 
     def snapshot(self) -> Snapshot:
-        self._empty_gathered()
+        self._settle()
         return _snapshot(*self.store.read(), self.wide_rows, {} if self.log is None else self.log.read())
+
+    def totals(self) -> Totals:
+        self._settle()
+        table, layout = self.store.table, self.settings.layout
+        if table is None or self.on_host:
+            return Totals.of_cells(*self.store.read(), layout)
+        sums = class_sums.of_table(table, layout)
+        both = torch.cat([table[1:FIRST_CELL], sums.view(-1)]).cpu().double().numpy()
+        return Totals(both[: FIRST_CELL - 1], both[FIRST_CELL - 1 :].reshape(sums.shape))
+
+    def faults(self) -> np.ndarray:
+        self._settle()
+        return self.store.faults()
+
+    def scores_on_device(self) -> Rows | None:
+        """Every score that the curves hold, unless some have gone to the host."""
+        self._settle()
+        return None if self.log is None else self.log.still_on_device(Curves)
+
+    def _settle(self) -> None:
+        if self._writing or self._torn:
+            raise PartlyCounted(
+                "An update was interrupted while it wrote to the metric, by Ctrl-C, a signal or an error, so a batch "
+                "may be only partly counted. Outside a signal handler, call reset() and count again."
+            )
+        self._empty_gathered()
 
 
 def _snapshot(found: np.ndarray, sums: np.ndarray, wide_rows: bool, parts: Any) -> Snapshot:
-    start = int(len(found) > 0 and found[0] == 0)  # what was skipped
+    start = int(len(found) > 0 and found[0] == SKIPPED)
     return Snapshot(found[start:], sums[start:], wide_rows, parts)

@@ -13,10 +13,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from torch_confmat._counting.layout import SKIPPED, occupied
-from torch_confmat._counting.stores import DenseStore
+from torch_confmat._counting.layout import SKIPPED
+from torch_confmat._counting.stores import occupied_in
 from torch_confmat._metrics import packing
-from torch_confmat._metrics.state import State
+from torch_confmat._metrics.state import State, Totals
 from torch_confmat._tallies import TALLIES, snapshot
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.snapshot import Snapshot
@@ -36,37 +36,55 @@ class Ranks:
         self._group, self._gather, self._state, self._wire = group, gather, state, wire(group, state.device)
 
     def total(self) -> Snapshot:
+        self._agree(_fingerprint(self._state.totals(), self._state), cells=True)
+        return self._all_cells()
+
+    def total_sums(self) -> Totals:
+        """Reduces only the class sums, unless another rank has asked for the cells."""
+        ours = self._state.totals()
+        if self._agree(_fingerprint(ours, self._state), cells=False):
+            return Totals.of_cells(*self._all_cells()[:2], self._state.settings.layout)
+        flat = torch.from_numpy(np.append(*ours)).to(self._wire)
+        if self._gather is None:
+            dist.all_reduce(flat, group=self._group)
+        else:
+            flat = torch.stack(self._gather(flat, group=self._group)).sum(0)
+        faults, sums = np.split(flat.cpu().numpy(), [len(ours.faults)])
+        return Totals(faults, sums.reshape(ours.sums.shape))
+
+    def _all_cells(self) -> Snapshot:
         """An all-reduce for a dense state. What has no fixed size, sparse cells and parts, is gathered."""
-        state, ours = self._state, self._state.snapshot()
-        self._agree(_fingerprint(ours, state.opening))
-        if self._gather is not None or state.log or not isinstance(state.store, DenseStore):
-            return self._gathered(ours)
+        state = self._state
+        if self._gather is not None or state.log or state.store.table is None:
+            return self._gathered(state.snapshot())
         table = state.store.table.to(self._wire, copy=True)
         table[SKIPPED] = int(state.wide_rows)  # a free slot carries the flag
         dist.all_reduce(table, group=self._group)
-        summed = table.cpu().numpy()
-        wide_rows, summed[SKIPPED] = bool(summed[SKIPPED]), 0
-        return Snapshot(*occupied(summed), wide_rows, {})
+        slots, sums = occupied_in(table)
+        return Snapshot(slots[slots != SKIPPED], sums[slots != SKIPPED], SKIPPED in slots[:1], {})
 
     def total_of(self, ours: Snapshot) -> Snapshot:
-        self._agree(_ANY)
+        self._agree(_ANY, cells=True)
         return self._gathered(ours)
 
-    def _agree(self, fingerprint: int) -> None:
-        """Compares the settings, in a message of one size. With unlike ones, what follows would abort or hang."""
+    def _agree(self, fingerprint: int, cells: bool) -> bool:
+        """Compares the settings, in a message of one size. With unlike ones, what follows would abort or hang.
+
+        Says whether any rank needs the `cells`.
+        """
         settings = self._state.settings
         identity = settings.identity | {Mistakes.name: settings.keep_mistakes}
         hashes = [zlib.crc32(json.dumps(value).encode()) for value in identity.values()]
         if settings.class_names is None:
             hashes[list(identity).index("class_names")] = _ANY
-        ours = torch.tensor([fingerprint, *hashes], device="cpu").to(self._wire)
+        ours = torch.tensor([cells, fingerprint, *hashes], device="cpu").to(self._wire)
         if self._gather is None:
             dist.all_gather(
                 rows := [torch.empty_like(ours) for _ in range(dist.get_world_size(self._group))], ours, self._group
             )
         else:
             rows = self._gather(ours, group=self._group)
-        fingerprints, *columns = torch.stack(rows).T.tolist()
+        need_cells, fingerprints, *columns = torch.stack(rows).T.tolist()
         for name, column in zip(identity, columns, strict=True):
             known = {value: rank for rank, value in reversed(list(enumerate(column))) if value != _ANY}
             if len(known) > 1:
@@ -83,6 +101,7 @@ class Ranks:
                 "parallelism, pass the data-parallel group as process_group.",
                 stacklevel=2,
             )
+        return any(need_cells)
 
     def _gathered(self, ours: Snapshot) -> Snapshot:
         gather, settings = self._gather or gather_all_tensors, self._state.settings
@@ -94,11 +113,11 @@ class Ranks:
         return snapshot.total([packing.unpack(one | {"arrays": one["arrays"][:-1]}, settings)[0] for one in each])
 
 
-def _fingerprint(counted: Snapshot, opening: list[Tensor]) -> int:
+def _fingerprint(counted: Totals, state: State) -> int:
     """Equal on two ranks that began with the same values and ended with the same counts, as few samples may."""
-    if not opening or (counted.sums.dtype == np.int64 and counted.sums.sum() < 4):
+    if not state.opening or (not state.rules.weighted and counted.total < 4):
         return _ANY
-    arrays = [counted.slots, counted.sums.astype(np.float32), *(corner.cpu().double().numpy() for corner in opening)]
+    arrays = [counted.sums.astype(np.float32), *(corner.cpu().double().numpy() for corner in state.opening)]
     return zlib.crc32(b"".join(array.tobytes() for array in arrays))
 
 

@@ -1,13 +1,15 @@
 """The plain data that scores and views are computed from: occupied cells, and their sums by class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
+from torch_confmat._counting.batch import Rules
 from torch_confmat._counting.layout import Layout, coalesce
 
 # For each occupied cell: the class that it adds to, counted through all the matrices of a layout, and how much.
@@ -42,6 +44,32 @@ class Matrices:
     @cached_property
     def sums(self) -> "Sums":
         return Sums(self.by_class(_hits), self.by_class(_alarms), self.by_class(_misses))
+
+    def without(self, flags: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+        """A flag for each class, with those of these classes False."""
+        if not classes:
+            return flags
+        flags = flags.copy()
+        flags[..., classes] = False
+        return flags
+
+
+class OnlySums(Matrices):
+    """One matrix of which only the class sums are known. They are arrays, or tensors that stay on their device."""
+
+    def __init__(self, rules: Rules, sums: Any) -> None:
+        self.layout, self._rules, self.__dict__["sums"] = rules.layout, rules, Sums(sums[0], sums[1], sums[2])
+
+    def without(self, flags: Any, classes: Sequence[int]) -> Any:
+        if not classes or isinstance(flags, np.ndarray):
+            return super().without(flags, classes)
+        size = self.layout.size
+        return flags & self._rules.constant(classes, flags.device, lambda: ~np.isin(range(size), classes), torch.bool)
+
+
+def library_of(values: Any) -> Any:
+    """NumPy or torch. The formulas of the class sums use only what both spell alike."""
+    return torch if type(values) is torch.Tensor else np
 
 
 def _hits(counts: "Counts") -> tuple[np.ndarray, np.ndarray]:
@@ -181,13 +209,17 @@ class Sums:
         self.tp, self.fp, self.fn, self._tn = tp, fp, fn, tn
         self.support, self.predicted = tp + fn, tp + fp
 
+    @cached_property
+    def either(self) -> np.ndarray:
+        return self.support + self.predicted
+
     @property
     def tn(self) -> np.ndarray:
         if self._tn is None:
             # The two are equal, but under weights only one of them is exactly 0 when the true value is.
             by_rows = self.support.sum(-1, keepdims=True) - self.support - self.fp
             by_columns = self.predicted.sum(-1, keepdims=True) - self.predicted - self.fn
-            self._tn = np.minimum(by_rows, by_columns).clip(min=0)
+            self._tn = library_of(by_rows).minimum(by_rows, by_columns).clip(min=0)
         return self._tn
 
     def positives(self) -> "Sums":

@@ -3,15 +3,16 @@
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from torch import Tensor
 
 from torch_confmat._counting.layout import Layout
 from torch_confmat._statistics import ranking
-from torch_confmat._statistics.counts import Matrices, Sums, UnitCounts, Weighted
+from torch_confmat._statistics.counts import Matrices, Sums, UnitCounts, Weighted, library_of
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.part import Kind
 
@@ -46,6 +47,8 @@ class Policy:
 
 
 def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = math.nan) -> np.ndarray:
+    if type(bottom) is Tensor:  # nothing may depend on a value
+        return (top / bottom).nan_to_num_(otherwise, otherwise, otherwise)
     if bottom.ndim == 0:
         return top / bottom if bottom else np.full_like(top, otherwise, np.float64)
     if bottom.size <= 100 and np.count_nonzero(bottom) == bottom.size:
@@ -57,6 +60,8 @@ def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = math.nan) -> 
 
 
 def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if type(values) is Tensor:
+        return (values * weights).sum(-1) / weights.sum(-1)
     if weights.ndim == 1 == values.ndim and weights.dtype.kind == "b" and (count := np.count_nonzero(weights)):
         return np.add.reduce(values * weights) / count  # the usual case, whose cost `forward` would notice
     return divide(np.add.reduce(values * weights, -1), np.add.reduce(weights, -1, np.float64))
@@ -80,19 +85,14 @@ class Scorer:
         if policy.empty == "no target":
             seen = classes.support > 0
         elif self.kind == "multiclass":
-            seen = classes.support + classes.predicted > 0
+            seen = classes.either > 0
         else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
             seen = classes.support + classes.fp + classes.tn > 0
-        if policy.ignored is not None:
-            seen[..., policy.ignored] = False
-        return seen
+        return self.counts.without(seen, () if policy.ignored is None else (policy.ignored,))
 
     @cached_property
     def averaged(self) -> np.ndarray:
-        averaged = self.seen.copy()
-        if self.policy.excluded:
-            averaged[..., self.policy.excluded] = False
-        return averaged
+        return self.counts.without(self.seen, self.policy.excluded)
 
     @property
     def leaves_out_empty(self) -> bool:
@@ -104,19 +104,26 @@ class Scorer:
         return sums.tp.sum(axes), sums.support.sum(axes)
 
     def average(self, values: np.ndarray, average: str | None, defined: bool = True) -> np.ndarray:
+        library = library_of(values)
         if average is None:
-            return np.where(self.seen, values, math.nan)
+            return library.where(self.seen, values, math.nan)
         if not defined or math.isnan(self.policy.zero_division):
-            weights = self.weights(average, ~np.isnan(values))
-            return mean(np.where(weights > 0, values, 0), weights)
+            weights = self.weights(average, ~library.isnan(values))
+            return mean(library.where(weights > 0, values, 0), weights)
+        if average == "macro" and library is not np:  # each operation is a launch, so the scores share the count
+            return (values * self.averaged).sum(-1) / self._classes_averaged
         return mean(values, self.weights(average))
+
+    @cached_property
+    def _classes_averaged(self) -> np.ndarray:
+        return self.averaged.sum(-1)
 
     def weights(self, average: str, defined: np.ndarray | None = None) -> np.ndarray:
         weights = self.averaged if defined is None else self.averaged & defined
         if average != "weighted":
             return weights
         support = self.classes.support * weights
-        return np.where(support.any(-1, keepdims=True), support, weights)
+        return library_of(support).where(support.any(-1, keepdims=True), support, weights)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +131,7 @@ class Row:
     """A row of the table of scores."""
 
     needs: Kind | None = None  # the tally that it reads, beside the counts
+    reads: Literal["class sums", "class sums on any device", "more"] = "more"
     true_negatives: bool = False  # whether it needs those, which entities lack
     kinds: tuple[str, ...] = ("multiclass", "binary", "multilabel")
     low: float = 0.0
@@ -149,11 +157,12 @@ class ClassRatio(Row):
 
     ratio: Callable[[Sums, float], Ratio]
     pooled_trials: bool = False  # whether each sample is in one class's denominator, so that micro is a proportion too
+    reads: Any = field(default="class sums on any device", kw_only=True)
 
     def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
         if average == "micro":
             pooled = self._of(scorer.classes.pooled(scorer.averaged), scorer)
-            return np.where(scorer.averaged.any(-1), pooled, math.nan)
+            return library_of(pooled).where(scorer.averaged.any(-1), pooled, math.nan)
         values = self._of(scorer.classes, scorer)
         if average is None and scorer.policy.empty == "absent":  # a group that lacks a class still has its specificity
             defined = self.ratio(scorer.classes, scorer.policy.beta)[1] > 0

@@ -126,12 +126,12 @@ class LikelihoodRatio(ClassRatio):
 
 
 SCORES: dict[str, Row] = {
-    "accuracy": Share(Scorer.accuracy, interval="wilson", true_negatives=True),
+    "accuracy": Share(Scorer.accuracy, reads="class sums on any device", interval="wilson", true_negatives=True),
     "precision": ClassRatio(lambda s, beta: (s.tp, s.predicted), True, interval="wilson", accuracy_when=("micro",)),
     "recall": ClassRatio(
         lambda s, beta: (s.tp, s.support), True, interval="wilson", accuracy_when=("micro", "weighted")
     ),
-    "f1": ClassRatio(lambda s, beta: (s.tp + s.tp, s.support + s.predicted), interval="f1", accuracy_when=("micro",)),
+    "f1": ClassRatio(lambda s, beta: (s.tp + s.tp, s.either), interval="f1", accuracy_when=("micro",)),
     "fbeta": ClassRatio(_fbeta, accuracy_when=("micro",)),
     "specificity": ClassRatio(lambda s, beta: (s.tn, s.tn + s.fp), interval="wilson", true_negatives=True),
     "npv": ClassRatio(lambda s, beta: (s.tn, s.tn + s.fn), interval="wilson", true_negatives=True),
@@ -140,8 +140,8 @@ SCORES: dict[str, Row] = {
     ),
     "fnr": ClassRatio(lambda s, beta: (s.fn, s.support), True, interval="wilson", higher_is_better=False),
     "iou": ClassRatio(lambda s, beta: (s.tp, s.support + s.fp), interval="wilson"),
-    "balanced_accuracy": OfMatrix(_balanced_accuracy, true_negatives=True),
-    "mcc": OfMatrix(_mcc, low=-1, true_negatives=True),
+    "balanced_accuracy": OfMatrix(_balanced_accuracy, reads="class sums", true_negatives=True),
+    "mcc": OfMatrix(_mcc, reads="class sums", low=-1, true_negatives=True),
     "kappa": OfMatrix(_kappa(0), low=-1, true_negatives=True),
     "kappa_linear": OfMatrix(_kappa(1), low=-1, true_negatives=True),
     "kappa_quadratic": OfMatrix(_kappa(2), low=-1, true_negatives=True),

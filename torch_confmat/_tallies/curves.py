@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.backends import Backend
+from torch_confmat._counting.backends.host import HostBackend
+from torch_confmat._counting.backends.plain import Backend
 from torch_confmat._counting.batch import Rules
 from torch_confmat._counting.devices import send
 from torch_confmat._counting.layout import Layout, coalesce, occupied
@@ -128,7 +129,7 @@ class Curves(Tabled):
             return False
         log.fold()
         positions = 0
-        for piece in rows.pieces(log.at_once):
+        for piece in rows.pieces(log.backend.at_once):
             mask = counted(piece)
             positions += piece.positions if mask is None else int(mask.view(len(mask), -1).any(1).sum())
             if not fit(positions):
@@ -152,7 +153,7 @@ class Curves(Tabled):
     @classmethod
     def add_rows(cls, table: Tensor, rows: Rows) -> None:
         ranked, plainly = _ranked(rows), super().add_rows
-        if rows.backend.shortcut is None or rows.rules.weighted or ranked.dtype != torch.float32:
+        if not isinstance(rows.backend, HostBackend) or rows.rules.weighted or ranked.dtype != torch.float32:
             return plainly(table, rows)
         given = ranked, actual(rows), counted(rows), _grid(rows.rules), table
         job = cls.name, rows.all_counted

@@ -11,37 +11,38 @@ from typing import Any
 import torch
 
 from torch_confmat._counting import devices
-from torch_confmat._counting.backends import Backend
-from torch_confmat._counting.interrupts import Uninterrupted
-from torch_confmat._tallies.part import Additive, Kind, Parts, Tabled
-from torch_confmat._tallies.rows import Columns, Request, Rows, as_array, joined, slots, weights
+from torch_confmat._counting.backends import score_facts
+from torch_confmat._counting.backends.plain import Backend
+from torch_confmat._tallies.part import Additive, Kind, OfOneFact, Parts, Tabled
+from torch_confmat._tallies.rows import Columns, Fact, Request, Rows, as_array, joined
 from torch_confmat._tallies.snapshot import merge_parts, with_scores_once
 
-# Scores that are worked on at once. This bounds the scratch memory, and on the CPU they stay in the cache.
-_AT_ONCE_ON_HOST, _AT_ONCE_ON_DEVICE = 1 << 18, 1 << 20
-_FEW_POSITIONS = 1 << 11
+_MOST_POSITIONS = 1 << 22  # that are worked on at once where no score is read, which bounds the scratch memory
 _MOST_LOGGED = 1 << 23  # values
 _MOST_BATCHES = 4096  # each holds a few small allocations
 
+Folded = list[tuple[float, Parts]]  # with how many rows each holds
+
 
 class Log:
-    def __init__(self, request: Request, device: torch.device) -> None:
-        self.request, self._device, self._backend = request, device, Backend()
+    def __init__(self, request: Request, device: torch.device, backend: Backend) -> None:
+        self.request, self._device, self.backend = request, device, backend
         # Tables are only ever written in place, so a captured CUDA graph stays valid across `clear`.
         self._additive = [kind for kind in request.kinds if issubclass(kind, Additive)]
         self._tables: dict[Any, torch.Tensor] = {kind: kind.new_table(request, device) for kind in self._additive}
         self.growing = [kind for kind in request.kinds if kind not in self._additive]
-        shortcuts = [kind for kind in self._additive if kind.takes_plain_rows(request)]
-        self.takes_plain_rows = len(shortcuts) == len(request.kinds) and request.rules.ignore_index is None
-        self.at_once = _AT_ONCE_ON_HOST if devices.is_host(device) else _AT_ONCE_ON_DEVICE
         self.clear()
 
     def clear(self) -> None:
         self._tables = {kind: self._tables[kind].zero_() for kind in self._additive}
         self._logged: list[Columns] = []
-        self._late: list[Any] = []  # the additive kinds that the logged rows have yet to be added to
-        self._folded: list[tuple[float, Parts]] = []  # with how many rows each holds
+        self._folded: Folded = []
         self._logged_values = self.waiting_rows = self.waiting_positions = 0
+
+    def facts_of_scores(self) -> frozenset[str]:
+        """Those that the counting pass can give, of all that the tallies read."""
+        names = {each.__name__ for kind in self.request.kinds for each in kind.facts(self.request)}
+        return frozenset(names.intersection(score_facts.NAMES))
 
     # What a tally may ask before a batch is added
 
@@ -69,38 +70,41 @@ class Log:
             devices.refuse_graph_capture(self._device, self.growing[0].setting)
 
     def add(self, rows: Rows) -> None:
-        """Never refuses."""
-        self._backend = rows.backend
-        for kind in self._logged_kinds():
+        """Never refuses. Facts that the counting gave are used whole, and the rest are worked out piece by piece."""
+        if not self.growing and self.backend.on_host and rows.are_at_most(self.backend.at_once):  # most small batches
+            for kind, table in self._tables.items():
+                kind.add_rows(table, rows)
+            return
+        logged = self._logged_kinds()
+        for kind in logged:
             if issubclass(kind, Tabled) and kind.needs_table(rows, self):
                 self._start_table(kind)
-        # On the CPU, the sums of a few positions cost less when many batches are folded than in a table each time.
-        few = rows.backend.shortcut is not None and rows.batch is not None and rows.positions <= _FEW_POSITIONS
-        late = self._additive if few else []
-        tables = {kind: table for kind, table in self._tables.items() if kind not in late}
-        facts = [each for kind in self._logged_kinds() + late for each in kind.facts(self.request, self.held(kind))]
-        facts += [slots, weights] if late else []
-        pieces = []
-        for piece in rows.pieces(self.at_once) if tables or facts else ():
+                logged = self._logged_kinds()
+        given, tables = rows.columns.keys() & score_facts.NAMES, dict(self._tables)
+        for kind in self._additive if given else ():
+            if issubclass(kind, OfOneFact) and kind.of_what.__name__ in given:
+                table = tables.pop(kind)
+                for piece in rows.pieces(_MOST_POSITIONS * rows.rules.scores_a_position):
+                    kind.add_rows(table, piece)
+
+        facts: list[Fact] = [each for kind in logged for each in kind.facts(self.request, self.held(kind))]
+        missing, pieces = [each for each in facts if each.__name__ not in given], []
+        for piece in rows.pieces(self.backend.at_once) if tables or missing else ():
             for kind, table in tables.items():
                 kind.add_rows(table, piece)
-            pieces.append(piece.take(facts))
-        if late or self._logged_kinds():
-            self._append(rows, joined(pieces) if facts else {}, late)
+            if missing:
+                pieces.append(piece.take(missing))
+        if logged:
+            columns = rows.take(each for each in facts if each.__name__ in given)
+            self._append(rows, columns | (joined(pieces) if missing else {}))
 
-    def add_plain_rows(self, scores: torch.Tensor, target: torch.Tensor, backend: Backend) -> None:
-        scores = scores.detach() if scores.requires_grad else scores
-        for kind, table in self._tables.items():
-            kind.add_plain_rows(table.numpy(), scores, target, self.request, backend)
-
-    def _append(self, rows: Rows, facts: Columns, late: list[Any]) -> None:
+    def _append(self, rows: Rows, facts: Columns) -> None:
         rows.columns |= facts
         columns = rows.keys() | facts
         for kind in self._logged_kinds():
             columns |= kind.summary(rows)
-        if self._logged and (late, columns.keys()) != (self._late, self._logged[0].keys()):
+        if self._logged and columns.keys() != self._logged[0].keys():
             self.fold()
-        self._late = late
         self._logged.append(columns)
         self._logged_values += sum(math.prod(column.shape) for column in columns.values())
         self.waiting_rows += rows.count
@@ -112,40 +116,36 @@ class Log:
         return [kind for kind in self.growing if kind not in self._tables]
 
     def fold(self) -> None:
-        if not self._logged:
+        logged, count, folded = self._logged, self.waiting_rows, self._folded  # at once: a signal handler may fold too
+        if not logged:
             return
-        columns = joined(self._logged)
-        on_host = {name: each.cpu() if torch.is_tensor(each) else each for name, each in columns.items()}
-        rows = Rows(self.request, self.waiting_rows, on_host)
-        parts = {kind: kind.of(rows) for kind in self._logged_kinds()}
-        with Uninterrupted():
-            self._keep(self.waiting_rows, parts)
-            for kind in self._late:
-                kind.add_rows(self._tables[kind], rows)
-            self._logged, self._logged_values, self.waiting_rows, self.waiting_positions = [], 0, 0, 0
+        on_host = {name: each.cpu() if torch.is_tensor(each) else each for name, each in joined(logged).items()}
+        rows = Rows(self.request, count, on_host)
+        folded = _with_more(folded, count, {kind: kind.of(rows) for kind in self._logged_kinds()})
+        self._folded, self._logged, self._logged_values, self.waiting_rows, self.waiting_positions = folded, [], 0, 0, 0
 
-    def _keep(self, size: float, parts: Parts) -> None:
-        """Only sums of a like size are merged, so that a row takes part in few merges and a small fold stays cheap."""
-        kept, parts = list(self._folded), with_scores_once(parts)
-        while kept and kept[-1][0] <= 2 * size:
-            earlier_size, earlier = kept.pop()
-            size, parts = size + earlier_size, merge_parts(earlier, parts)
-        self._folded = [*kept, (size, parts)]
+    def still_on_device(self, kind: Kind) -> Rows | None:
+        """All the rows that a tally reads, if none of them has been folded."""
+        if self._folded or not self._logged or kind not in self._logged_kinds():
+            return None
+        names = [each.__name__ for each in kind.facts(self.request) if each.__name__ in self._logged[0]]
+        return Rows(self.request, self.waiting_rows, joined([{n: each[n] for n in names} for each in self._logged]))
 
     def _start_table(self, kind: type[Tabled]) -> None:
         self.fold()
         table = self._tables[kind] = kind.new_table(self.request, self._device)
         for part in self.held(kind):
-            part.add_to(table, self.request, self._backend)
+            part.add_to(table, self.request, self.backend)
         self._folded = [(size, {k: v for k, v in parts.items() if k is not kind}) for size, parts in self._folded]
 
     # To and from the host
 
     def absorb(self, parts: Parts) -> None:
         self.fold()
-        self._keep(torch.inf, {kind: parts[kind] for kind in self._logged_kinds() if kind in parts})
+        theirs = {kind: parts[kind] for kind in self._logged_kinds() if kind in parts}
+        self._folded = _with_more(self._folded, torch.inf, theirs)
         for kind, table in self._tables.items():
-            parts[kind].add_to(table, self.request, self._backend)
+            parts[kind].add_to(table, self.request, self.backend)
 
     def read(self) -> Parts:
         self.fold()
@@ -158,3 +158,12 @@ class Log:
             **parts,
             **{kind: kind.from_table(as_array(table), self.request) for kind, table in self._tables.items()},
         }
+
+
+def _with_more(folded: Folded, size: float, parts: Parts) -> Folded:
+    """Only sums of a like size are merged, so that a row takes part in few merges and a small fold stays cheap."""
+    kept, parts = list(folded), with_scores_once(parts)
+    while kept and kept[-1][0] <= 2 * size:
+        earlier_size, earlier = kept.pop()
+        size, parts = size + earlier_size, merge_parts(earlier, parts)
+    return [*kept, (size, parts)]

@@ -1,6 +1,5 @@
 """The log loss and the Brier score, summed exactly so that no order of adding rounds differently."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,17 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.backends import Backend
-from torch_confmat._counting.batch import at_least_float32
-from torch_confmat._tallies.part import Additive, Entries, weighed
-from torch_confmat._tallies.rows import Fact, Request, Rows, actual, fact, probabilities, scores
+from torch_confmat._counting.batch import least_probability
+from torch_confmat._counting.layout import DIGIT_BITS, FINITE, FIRST_DIGIT, INFINITE
+from torch_confmat._tallies.part import Entries, OfOneFact, weighed
+from torch_confmat._tallies.rows import Request, Rows, actual, fact, probabilities, scores
 
 # A value is cut into three whole digits of this base. Digit 2 counts ones, and larger values start at a higher digit.
-_BITS = 24
-_BASE = float(1 << _BITS)
-_NARROW = 32  # batches of up to this many classes are quicker when gathered
-_SHIFTS = _BITS * np.arange(3)[:, None]
-_COUNT, _INFINITE, _FIRST_DIGIT = range(3)
+_BASE = float(1 << DIGIT_BITS)
 _UNDERFLOWS = 1e-30  # a float32 probability below this has lost its last digits
 
 
@@ -45,17 +40,19 @@ def loss(rows: Rows) -> Tensor:
     given, multiclass = scores(rows), rows.rules.multiclass
     if not rows.rules.from_logits:
         share = _of_actual(given, rows) if multiclass else torch.where(actual(rows) == 1, given, 1 - given)
-        in_halves = rows.batch is not None and rows.batch.preds.dtype == torch.float16
-        least = torch.finfo(torch.float16 if in_halves else given.dtype).eps  # as scikit-learn clips
+        least = least_probability(given.dtype if rows.batch is None else rows.batch.preds.dtype)
         return -_each("log", _precise(share).clamp(least, 1 - least))
     if not multiclass:
         against = _precise(torch.where(actual(rows) == 1, -given, given))
         return against.clamp(min=0) + _each("log1p", _each("exp", -against.abs()))
     shares = probabilities(rows)
+    if shares.is_cpu:  # in NumPy, whose calls cost less
+        truth = actual(rows).numpy()
+        own = shares.numpy()[np.arange(len(truth)), truth]
+        if not len(own) or own[own.argmin()] >= _UNDERFLOWS:
+            return torch.from_numpy(-np.log(own.astype(np.float64)))
     share = _precise(_of_actual(shares, rows))
     found, lost = -_each("log", share), share < _UNDERFLOWS
-    if share.is_cpu and not lost.any():
-        return found
     behind = _precise(given.amax(1)) - _precise(_of_actual(given, rows))
     return torch.where(lost, behind - _each("log", _precise(shares.amax(1))), found)
 
@@ -73,11 +70,11 @@ def squared_error(rows: Rows) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Mean(Additive):
+class Mean(OfOneFact):
     """For each label: how many values there were, how many were infinite, and the sums of the others' digits."""
 
     any_threshold = needs_from_logits = True
-    of_what: ClassVar[Fact]
+    added_as, reads_slots = "digits", False
     digits: ClassVar[int]
 
     @classmethod
@@ -85,17 +82,13 @@ class Mean(Additive):
         rows.need_scores(f"The {cls.called}")
 
     @classmethod
-    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
-        return [cls.of_what]
-
-    @classmethod
     def size(cls, request: Request) -> int:
-        return request.rules.layout.matrices * (_FIRST_DIGIT + cls.digits)
+        return request.rules.layout.matrices * (FIRST_DIGIT + cls.digits)
 
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
         values, rules = cls.of_what(rows), rows.rules
-        first = torch.arange(rules.layout.matrices, device=values.device) * (_FIRST_DIGIT + cls.digits)
+        first = torch.arange(rules.layout.matrices, device=values.device) * (FIRST_DIGIT + cls.digits)
         first, infinite = first.expand(values.shape), values.isinf()
         values = values.nan_to_num(0, 0, 0).clamp_(min=0).contiguous()
         # How many digits the value has beyond the ones. Scaling by a power of two rounds nothing.
@@ -105,18 +98,18 @@ class Mean(Additive):
         rest, found = values / powers_here[beyond], [weighed(rows, first + infinite)]
         for digit in (2, 1, 0):
             whole = rest.floor()
-            found.append(weighed(rows, first + beyond + (_FIRST_DIGIT + digit), whole.long()))
+            found.append(weighed(rows, first + beyond + (FIRST_DIGIT + digit), whole.long()))
             rest = (rest - whole) * _BASE
         return found
 
     def means(self, labels: np.ndarray | None = None) -> np.ndarray:
         """For each label, or over those that `labels` is True for."""
-        sums = self.sums.reshape(*self.sums.shape[:-1], -1, _FIRST_DIGIT + self.digits).astype(np.float64)
+        sums = self.sums.reshape(*self.sums.shape[:-1], -1, FIRST_DIGIT + self.digits).astype(np.float64)
         sums = sums if labels is None else (sums * labels[..., None]).sum(-2)
         with np.errstate(invalid="ignore"):
-            shares = sums[..., _FIRST_DIGIT:] / (sums[..., _COUNT] + sums[..., _INFINITE])[..., None]
-        means = np.ldexp(shares, _BITS * (np.arange(self.digits) - 2)).sum(-1)
-        return np.where(sums[..., _INFINITE] > 0, np.inf, means)
+            shares = sums[..., FIRST_DIGIT:] / (sums[..., FINITE] + sums[..., INFINITE])[..., None]
+        means = np.ldexp(shares, DIGIT_BITS * (np.arange(self.digits) - 2)).sum(-1)
+        return np.where(sums[..., INFINITE] > 0, np.inf, means)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,25 +118,6 @@ class LogLoss(Mean):
     called = "log loss"
     asked_by = "'log_loss' among its scores"
     of_what, digits = loss, 45  # enough for any float64
-
-    @classmethod
-    def takes_plain_rows(cls, request: Request) -> bool:
-        return request.rules.multiclass and request.rules.layout.size > _NARROW
-
-    @classmethod
-    def add_plain_rows(
-        cls, table: np.ndarray, preds: Tensor, target: Tensor, request: Request, backend: Backend
-    ) -> None:
-        """The same arithmetic in fewer calls, unless a probability has underflowed."""
-        given = at_least_float32(preds)
-        places = np.arange(0, given.numel(), given.shape[1]) + target.numpy()
-        shares = given.softmax(1).numpy().take(places)
-        if not shares[shares.argmin()] >= _UNDERFLOWS:
-            rows = Rows(request, len(target), {"scores": given, "actual": target}, all_counted=True)
-            return cls.add_rows(torch.from_numpy(table), rows)
-        units = (np.log(shares.astype(np.float64)) * -(_BASE * _BASE)).astype(np.int64)
-        table[1 + _COUNT] += len(units)
-        table[1 + _FIRST_DIGIT : 4 + _FIRST_DIGIT] += np.add.reduce(units >> _SHIFTS & (1 << _BITS) - 1, 1)
 
 
 @dataclass(frozen=True, eq=False)

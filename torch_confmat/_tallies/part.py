@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -10,10 +11,10 @@ import torch
 from torch import Tensor
 
 from torch_confmat._counting import scatter
-from torch_confmat._counting.backends import Backend
+from torch_confmat._counting.backends.plain import NARROW_SLOTS, Backend
 from torch_confmat._counting.devices import send, zeros
 from torch_confmat._counting.layout import Layout
-from torch_confmat._tallies.rows import Columns, Fact, Request, Rows, counted, weights
+from torch_confmat._tallies.rows import Columns, Fact, Request, Rows, counted, slots, weights
 
 if TYPE_CHECKING:
     from torch_confmat._tallies.log import Log
@@ -42,6 +43,7 @@ class Part:
     asked_by: ClassVar[str]  # for the error that a result gives without it
     any_threshold: ClassVar[bool] = False  # whether it stays true at another threshold
     needs_from_logits: ClassVar[bool] = False
+    reads_slots: ClassVar[bool] = True  # even where every position was counted
 
     @staticmethod
     def identity(request: Request) -> Any:
@@ -142,18 +144,6 @@ class Additive(Tabled):
     sums: np.ndarray
 
     @classmethod
-    def takes_plain_rows(cls, request: Request) -> bool:
-        """Whether it has the shortcut below. Only one whose benchmark pays for it does."""
-        return False
-
-    @classmethod
-    def add_plain_rows(
-        cls, table: np.ndarray, preds: Tensor, target: Tensor, request: Request, backend: Backend
-    ) -> None:
-        """For valid rows of scores on the CPU, with no mask, weight or ignore_index."""
-        raise NotImplementedError
-
-    @classmethod
     def of(cls: type[A], rows: Rows) -> A:
         cls.add_rows(table := cls.new_table(rows.request, torch.device("cpu")), rows)
         return cls.from_table(table.numpy(), rows.request)
@@ -167,6 +157,28 @@ class Additive(Tabled):
     @classmethod
     def from_table(cls: type[A], table: np.ndarray, request: Request) -> A:
         return cls(table[1:].copy())
+
+
+@dataclass(frozen=True, eq=False)
+class OfOneFact(Additive):
+    """Sums of one fact of the scores, which a back end may add more quickly than `entries` would."""
+
+    of_what: ClassVar[Fact]
+    added_as: ClassVar[str]  # see `Backend.add_values`
+
+    @classmethod
+    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
+        return [cls.of_what]
+
+    @classmethod
+    def add_rows(cls, table: Tensor, rows: Rows) -> None:
+        plainly, rules = partial(super().add_rows, rows=rows), rows.rules
+        if rows.batch is None or rules.weighted or not rules.multiclass:
+            return plainly(table)
+        found = rows.columns.get(NARROW_SLOTS)
+        if found is None and (cls.reads_slots or not rows.all_counted):
+            found = slots(rows)
+        rows.backend.add_values(cls.added_as, table, cls.of_what(rows), found, rules, plainly)
 
 
 def weighed(rows: Rows, places: Tensor, amounts: Tensor | None = None) -> Entries:

@@ -5,6 +5,7 @@ an entry is a vector, with a value for each label.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting import devices
-from torch_confmat._counting.backends import Backend, host
+from torch_confmat._counting.backends import score_facts
+from torch_confmat._counting.backends.plain import NARROW_SLOTS, Backend
 from torch_confmat._counting.batch import Batch, Rules, at_least_float32
 from torch_confmat._counting.layout import FIRST_CELL
 from torch_confmat._tallies.keys import is_key_column
@@ -23,6 +24,7 @@ Columns = dict[str, Any]  # tensors, or arrays for what stays on the host
 Fact = Callable[["Rows"], Any]
 
 VECTOR = 16  # float32 values
+_FROM_COUNTING = ("slots", NARROW_SLOTS, *score_facts.NAMES)
 
 
 class NotKept(ValueError):
@@ -94,17 +96,19 @@ class Rows:
         wanted = [each for each in facts if self.has_scores or each.__name__ in self.columns or each in _OF_LABELS]
         return {each.__name__: column for each in wanted if (column := each(self)) is not None}
 
+    def are_at_most(self, scores: int) -> bool:
+        return self.batch is None or self.batch.preds.numel() <= scores
+
     def pieces(self, most_scores: int) -> Iterator["Rows"]:
         """Runs of positions, without their keys, whose facts take a bounded amount of scratch memory."""
-        if self.batch is None or self.batch.preds.numel() <= most_scores:
+        if self.batch is None or self.are_at_most(most_scores):
             yield self
             return
-        known, start = None if self.all_counted else self.columns.get("slots"), 0
+        known, start = {name: self.columns[name] for name in _FROM_COUNTING if name in self.columns}, 0
         for part in self.batch.split(self.batch.positions_for(most_scores), self.rules):
             piece = Rows(self.request, len(part.target), {}, part, self.backend, self.all_counted)
-            if known is not None:
-                piece.columns["slots"] = known[start : start + piece.positions]
-                start += piece.positions
+            piece.columns = {name: column[start : start + piece.positions] for name, column in known.items()}
+            start += piece.positions
             yield piece
 
     def need_scores(self, what: str) -> None:
@@ -164,12 +168,10 @@ def scores(rows: Rows) -> Tensor:
 @fact
 def slots(rows: Rows) -> Tensor:
     """They bring the mask, `ignore_index` and validity with them."""
+    if NARROW_SLOTS in rows.columns:
+        return rows.columns[NARROW_SLOTS].long()
     batch = rows.source()
-    if devices.is_host(batch.target.device):
-        found = torch.from_numpy(host.count(rows.backend, batch, rows.rules, listed=True).slots)
-    else:
-        found = rows.backend.exact.locate(batch, rows.rules)
-    return rows.by_position(found.view(batch.target.shape))
+    return rows.by_position(rows.backend.locate(batch, rows.rules).view(batch.target.shape))
 
 
 @fact
@@ -182,7 +184,7 @@ def counted(rows: Rows) -> Tensor | None:
 def actual(rows: Rows) -> Tensor:
     """The class, or for yes or no a 0 or a 1. Where nothing was counted, it is 0."""
     if rows.batch is not None:
-        target, mask = rows.by_position(rows.batch.target).long(), counted(rows)
+        target, mask = rows.by_position(rows.batch.target).long(), None if rows.all_counted else counted(rows)
         return target if mask is None else target * mask
     cells = (slots(rows) - FIRST_CELL).clamp_(min=0)
     return cells // rows.rules.layout.side if rows.rules.multiclass else cells >> 1 & 1
@@ -191,7 +193,7 @@ def actual(rows: Rows) -> Tensor:
 @fact
 def predicted(rows: Rows) -> Tensor:
     """The class of a multiclass position. It has no meaning where nothing was counted."""
-    if "slots" not in rows.columns:
+    if "slots" not in rows.columns and NARROW_SLOTS not in rows.columns:
         return scores(rows).argmax(1)
     return (slots(rows) - FIRST_CELL) % rows.rules.layout.side
 
@@ -214,7 +216,7 @@ def probabilities(rows: Rows) -> Tensor:
         # In float32, the CPU rounds the end of a tensor otherwise than the rest, so the batch split would show.
         return (given.double() if given.is_cpu else given).sigmoid().to(given.dtype)
     given = given.contiguous()  # a row must round the same in any layout
-    if devices.is_host(given.device) and not np.isnan((shares := _softmax(given)).numpy()[:, 0]).any():
+    if given.is_cpu and not math.isnan((shares := _softmax(given)).numpy()[:, 0].sum()):
         return shares
     return _softmax(given.clamp(max=torch.finfo(given.dtype).max))  # infinite scores share all the probability
 

@@ -1,6 +1,7 @@
 """The `numba` back end: lays a part of a batch out as flat arrays for the compiled loops."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,21 +53,20 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
     )
 
 
-def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarray) -> bool:
-    """`accumulate` for what `inputs.are_plain_rows` accepts. By address: making two arrays costs more than counting."""
-    if not rules.multiclass:
-        return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
-    ignore, infinity, classes = rules.ignore_index, _INFINITIES[preds.dtype], rules.layout.size
-    return numba_kernels.count_rows(
-        preds.data_ptr(), infinity, target.data_ptr(), target.numel(), classes, ignore is not None, ignore or 0, table
-    )
+def adder(batch: Batch, rules: Rules) -> Callable[[Batch, Tensor], bool]:
+    """`accumulate` for batches of this one's form. Plain rows go by address: making arrays costs more than counting."""
+    preds, target, mask, _ = batch
+    plain = preds.ndim == 2 and target.dtype == torch.int64 and preds.is_contiguous() and target.is_contiguous()
+    if not (plain and batch.has_class_axis and mask is None):
+        return lambda batch, table: accumulate(batch, rules, table.numpy())
+    ignore, count_rows = rules.ignore_index, numba_kernels.count_rows
+    fixed = _INFINITIES[preds.dtype], len(target), rules.layout.size, ignore is not None, ignore or 0
+    return lambda batch, table: count_rows(batch[0].data_ptr(), batch[1].data_ptr(), table.data_ptr(), *fixed)
 
 
-def rivals(scores: Tensor, actual: Tensor) -> np.ndarray:
-    """For (positions, classes) scores, how many classes come before the actual one."""
-    found = np.empty(actual.shape, np.int64)
-    numba_tallies.count_rivals(np.ascontiguousarray(scores.numpy()), _flat(actual), found)
-    return found
+def rivals(scores: Tensor, actual: Tensor, most: int) -> np.ndarray:
+    """For (positions, classes) scores, how many classes come before the actual one, up to `most`."""
+    return numba_tallies.count_rivals(np.ascontiguousarray(scores.numpy()), actual.numpy().ravel(), most)
 
 
 def entities(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:

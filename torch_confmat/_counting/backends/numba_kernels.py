@@ -244,13 +244,14 @@ def count_labels(
 
 @compiled
 def count_rows(
-    scores: int, infinity: ndarray, target: int, rows: int, classes: int, ignoring: bool, ignore: int, table: ndarray
+    scores: int, target: int, table: int, infinity: ndarray, rows: int, classes: int, ignoring: bool, ignore: int
 ) -> bool:
-    """`argmax_rows` and `count_labels` in one call, given the addresses of plain (rows, classes) scores and labels."""
+    """`argmax_rows` and `count_labels` in one call, given the addresses of (rows, classes) scores, labels and table."""
     labels, one = np.empty(rows, np.int32), np.int64(1)
     bits = numba.carray(_pointer(scores), rows * classes, infinity.dtype)
     argmax_rows(bits, np.int64(infinity[0]), classes, one, one, classes, labels)
-    return count_labels(labels, numba.carray(_pointer(target), rows, np.int64), None, classes, ignoring, ignore, table)
+    slots = numba.carray(_pointer(table), FIRST_CELL + classes * classes, np.int64)
+    return count_labels(labels, numba.carray(_pointer(target), rows, np.int64), None, classes, ignoring, ignore, slots)
 
 
 @compiled

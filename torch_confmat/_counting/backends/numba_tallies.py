@@ -13,15 +13,17 @@ BUCKET_BLOCK = 1024
 
 
 @compiled
-def count_rivals(scores: ndarray, actual: ndarray, rivals: ndarray) -> None:
-    for i in range(len(actual)):
+def count_rivals(scores: ndarray, actual: ndarray, most: int) -> ndarray:
+    rivals = np.empty(len(actual), np.int32)
+    for i in range(len(actual) - 1, -1, -1):  # the counting has just left the last rows in the cache
         own, earlier, later = scores[i, actual[i]], scores[i, : actual[i]], scores[i, actual[i] :]
         ahead = np.int32(0)
         for c in range(len(earlier)):
             ahead = np.int32(ahead + np.int32(earlier[c] >= own))
-        for c in range(len(later)):
+        for c in range(len(later) if ahead < most else 0):
             ahead = np.int32(ahead + np.int32(later[c] > own))
-        rivals[i] = ahead
+        rivals[i] = min(ahead, most)
+    return rivals
 
 
 @compiled

@@ -1,17 +1,27 @@
 """The `bincount` back end's shortcut for valid batches on the CPU, where NumPy's loops are quicker than torch's."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from torch_confmat._counting import spans
 from torch_confmat._counting.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules, at_least_float32
-from torch_confmat._counting.layout import FIRST_CELL
+from torch_confmat._counting.layout import (
+    CONFIDENCE_BASE,
+    CONFIDENCE_EDGES,
+    DIGIT_BITS,
+    FINITE,
+    FIRST_CELL,
+    FIRST_DIGIT,
+)
 
 # A part is read several times, so it has to stay in the cache.
 PART_POSITIONS = 1 << 17
 PART_SCORES = 1 << 19
 _FEW = 1 << 13  # below this many values, the number of calls matters more than the number of passes
+_DIGIT_SHIFTS = DIGIT_BITS * np.arange(3)[:, None]
 
 # For each position: the actual class, the predicted class, and whether it counts (None if all do).
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray | None]
@@ -39,9 +49,9 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
     return True
 
 
-def accumulate_rows(preds: Tensor, target: Tensor, rules: Rules, table: np.ndarray) -> bool:
-    """`accumulate` for what `inputs.are_plain_rows` accepts."""
-    return accumulate(Batch(preds.detach() if preds.requires_grad else preds, target, None, None), rules, table)
+def adder(batch: Batch, rules: Rules) -> Callable[[Batch, Tensor], bool]:
+    """`accumulate` for batches of this one's form."""
+    return lambda batch, table: accumulate(batch, rules, table.numpy())
 
 
 def copy_if_surely_valid(batch: Batch, rules: Rules) -> Batch | None:
@@ -61,6 +71,8 @@ def copy_if_surely_valid(batch: Batch, rules: Rules) -> Batch | None:
     amounts = None if weight is None else weight.double().numpy().copy()
     if not (sound and (amounts is None or (_lowest(amounts) >= 0 and _highest(amounts) < np.inf))):
         return None
+    if preds.dtype == torch.float16:  # the loss clips a probability by its dtype
+        scores = preds.numpy().copy()
     return Batch(scores, labels, None if mask is None else mask.numpy().copy(), amounts)  # type: ignore[arg-type]
 
 
@@ -73,14 +85,34 @@ def _highest(values: np.ndarray) -> float:
     return values.item(values.argmax())
 
 
-def rivals(scores: Tensor, actual: Tensor) -> np.ndarray:
-    """For (positions, classes) scores, how many classes come before the actual one."""
+def rivals(scores: Tensor, actual: Tensor, most: int) -> np.ndarray:
+    """For (positions, classes) scores, how many classes come before the actual one, up to `most`."""
     rows, classes = scores.numpy(), actual.numpy()[:, None]
-    own = np.take_along_axis(rows, classes, 1)
+    own = rows[np.arange(len(rows))[:, None], classes]
     ahead = rows > own
     if np.count_nonzero(tied := rows == own) != np.count_nonzero(own == own):
         ahead |= tied & (np.arange(rows.shape[1]) < classes)
-    return ahead.view(np.uint8).sum(1, np.min_scalar_type(rows.shape[1]))
+    # Sums of bytes vectorise, and 255 of them cannot overflow.
+    runs = np.add.reduceat(ahead.view(np.uint8), np.arange(0, rows.shape[1], 255), 1, np.uint8)
+    return np.minimum(runs.sum(1, np.int32), most)
+
+
+def add_digits(table: np.ndarray, values: np.ndarray) -> bool:
+    """Adds losses and says True, unless one is too large for all its digits to fit in an int64."""
+    if not _highest(values) < 2.0 ** (63 - 2 * DIGIT_BITS):
+        return False
+    units = (values * 2.0 ** (2 * DIGIT_BITS)).astype(np.int64)
+    table[1 + FINITE] += len(units)
+    table[1 + FIRST_DIGIT : 4 + FIRST_DIGIT] += np.add.reduce(units >> _DIGIT_SHIFTS & (1 << DIGIT_BITS) - 1, 1)
+    return True
+
+
+def add_confidences(table: np.ndarray, values: np.ndarray, hit: np.ndarray) -> None:
+    sure = values.astype(np.float64).clip(0, 1)
+    first = 1 + 4 * CONFIDENCE_EDGES.searchsorted(sure)
+    high, low = np.divmod((sure * CONFIDENCE_BASE**2).astype(np.int64), CONFIDENCE_BASE)
+    for places, amounts in ((first + hit, 1), (first + 2, high), (first + 3, low)):
+        np.add.at(table, places, amounts)
 
 
 def entities(tokens: Tensor, tagging: spans.Tagging, rules: Rules) -> tuple[Tensor, Tensor]:

@@ -65,7 +65,7 @@ def locate(batch: Batch, rules: Rules) -> Tensor:
         slots += FIRST_CELL
     else:
         slots += along_labels(rules.constant("labels", device, lambda: range(FIRST_CELL, rules.slots, 4)), slots)
-    # Where the bounds cross, the upper one wins: a fault's slot replaces the cell.
+    # `clamp` returns `max` when `min > max`, so an invalid position gets its fault's slot.
     first = rules.constant("first", device, lambda: FIRST_CELL)
     slots = torch.clamp(slots, first, verdicts[rows.of(target, rules), zones.of(checked, rules)])
     if whole is not None:
@@ -80,7 +80,7 @@ def locate(batch: Batch, rules: Rules) -> Tensor:
 def accumulate(batch: Batch, rules: Rules, table: Tensor) -> None:
     classes = rules.layout.size
     unusual = batch.target.is_floating_point() or rules.weighted or rules.multiclass_probabilities or table.is_mps
-    plain = batch.has_class_axis and not unusual
+    plain = batch.has_class_axis and table.ndim == 1 and not unusual
     if plain and scatter.fits_lanes(3 * (classes + 4) * classes, batch.target.numel()):
         _accumulate_pixels(batch, rules, table)
     else:
@@ -111,7 +111,12 @@ def _accumulate_pixels(batch: Batch, rules: Rules, table: Tensor) -> None:
 
 
 def add_slots(table: Tensor, slots: Tensor, weight: Tensor | None, rules: Rules) -> None:
-    scatter.add(table, slots, rules.one(table.device) if weight is None else amounts(slots, weight))
+    """To one table, or to a table for each row of the batch."""
+    each = rules.one(table.device) if weight is None else amounts(slots, weight)
+    if table.ndim == 2:
+        starts = torch.arange(0, table.numel(), rules.slots, device=table.device)
+        table, slots = table.view(-1), slots.view(len(table), -1) + starts[:, None]
+    scatter.add(table, slots, each)
 
 
 def amounts(slots: Tensor, weight: Tensor) -> Tensor:

@@ -1,96 +1,118 @@
-"""The `triton` back end: lays a batch out as rows of positions for the kernel, and launches it once."""
+"""The back end for CUDA: one launch counts a batch, and one more adds each tally that reads a fact of its scores."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
-from torch_confmat._counting.backends import reference, triton_kernels
-from torch_confmat._counting.batch import Batch, Rules
+from torch_confmat._counting.backends import reference, score_facts, triton_checks, triton_kernels, triton_tallies
+from torch_confmat._counting.backends.plain import NARROW_SLOTS, Backend, Count, Found, Job, Refuse
+from torch_confmat._counting.backends.triton_arguments import MAX_BINS, Arguments
+from torch_confmat._counting.batch import Batch, Rules, rounded_down
+from torch_confmat._counting.layout import CONFIDENCE_EDGES, FIRST_CELL
 
-_TILE = 4096  # scores of wide rows that a program holds at once
-_NARROW = 32  # up to this many classes, one lane reads all the scores of a position
-_THREADS = 128
-_MAX_BINS = 1024
-_MAX_PROGRAMS = 2048  # enough to fill a card; beyond that each takes several blocks and still adds its histogram once
-_ALIGNMENT = 16
-
-
-def check_device(device: torch.device) -> None:
-    if device.type != "cuda" and isinstance(triton_kernels.count, triton.JITFunction):  # that is, not interpreted
-        raise ValueError(
-            f"backend='triton' counts on a CUDA device, but the metric is on {device}. Move it with .to('cuda'), or "
-            "use backend='auto'."
-        )
+_NO_OUTPUTS = (None,) * (1 + len(score_facts.NAMES))
+_INTERPRETED = not isinstance(triton_kernels.count, triton.JITFunction)
+_HERE = contextlib.nullcontext()
 
 
-def locate(batch: Batch, rules: Rules) -> Tensor:
-    slots = batch.target.new_empty(batch.target.shape, dtype=torch.int64)
-    _launch(batch, rules, slots, listed=True)
-    if batch.weight is not None:
-        reference.refuse_bad_weights(slots, batch.weight)
-    return slots.view(-1)
+def launch(kernel: Any, grid: tuple[int, ...], device: int | None, *arguments: Any) -> None:
+    """Triton launches on the current device."""
+    with _HERE if device is None or device == torch.cuda.current_device() else torch.cuda.device(device):
+        kernel[grid](*arguments)
 
 
-def accumulate(batch: Batch, rules: Rules, table: Tensor) -> None:
-    if batch.weight is None:
-        _launch(batch, rules, table, listed=False)
-    else:  # by torch, which honours deterministic mode when it adds floats
-        reference.add_slots(table, locate(batch, rules), batch.weight, rules)
+class TritonBackend(Backend):
+    def __init__(self, required: bool) -> None:
+        """Unless the kernel is `required`, plain torch counts in its place when it fails its check."""
+        self._required = required
+
+    def check_device(self, device: torch.device) -> None:
+        if self._required and device.type != "cuda" and not _INTERPRETED:
+            raise ValueError(
+                f"backend='triton' counts on a CUDA device, but the metric is on {device}. Move it with .to('cuda'), "
+                "or use backend='auto'."
+            )
+
+    def prepare(self, batch: Batch, rules: Rules, job: Job) -> Count:
+        return _Counter(batch, rules, job, self._required).count
+
+    def add_values(
+        self, how: str, table: Tensor, values: Tensor, slots: Any, rules: Rules, plainly: Callable[[Tensor], None]
+    ) -> None:
+        if values.dtype == torch.float64 or len(table) > MAX_BINS:
+            return plainly(table)
+        device, bins = table.device, max(32, triton.next_power_of_2(len(table))) * (how == "ranks")
+        edges = rules.constant("bins", device, lambda: rounded_down(CONFIDENCE_EDGES), torch.float32)
+        grid, constants = (triton.cdiv(len(values), triton_tallies.BLOCK.value),), (how, rules.layout.side, bins)
+
+        def add_to(table: Tensor) -> None:
+            launch(triton_tallies.add_values, grid, device.index, table, values, slots, edges, len(values), *constants)
+
+        def agrees() -> bool:
+            add_to(ours := torch.zeros_like(table))
+            plainly(theirs := torch.zeros_like(table))
+            return ours[1:].equal(theirs[1:])
+
+        (add_to if triton_checks.passes((constants, slots.dtype), device, agrees, self._required) else plainly)(table)
 
 
-def _launch(batch: Batch, rules: Rules, out: Tensor, listed: bool) -> None:
-    grid, given = arguments(batch, rules, out, listed)
-    with torch.cuda.device(out.device.index if out.is_cuda else -1):
-        triton_kernels.count[grid](**given)
+class _Counter:
+    def __init__(self, batch: Batch, rules: Rules, job: Job, required: bool) -> None:
+        self._rules, self._required, self._device = rules, required, batch.target.device
+        # Torch adds the weights: it honours deterministic mode when it adds floats.
+        self._job = job = job._replace(slots=job.slots or rules.weighted)
+        self._arguments = Arguments(batch, rules, job)
+        self._plain = Backend().prepare(batch, rules, job)
+        self._passed = [False, False]  # the kernel's loop for any strides, and its loop for packed batches
 
+        narrow = job.facts and not (rules.weighted or rules.layout.sparse)
+        self._slots = NARROW_SLOTS if narrow else "slots"
+        floats = torch.promote_types(batch.preds.dtype, torch.float32)
+        dtypes = {"rivals": torch.int32, "loss": floats, "confidence": floats, "margins": torch.float32}
+        self._outputs = {self._slots: torch.int32 if narrow else torch.int64} if job.slots else {}
+        self._outputs |= {name: dtypes[name] for name in score_facts.NAMES if name in job.facts}
 
-def _as_rows(values: Tensor, rows: int, classes: int) -> Tensor:
-    """(rows, classes, positions), in place if a position's scores or a class's positions are adjacent."""
-    if classes == 1:
-        values = (values.view(torch.uint8) if values.dtype == torch.bool else values).reshape(rows, 1, -1)
-        return values if values.stride(2) <= 1 else values.contiguous()
-    values = values.movedim(1, 0).reshape(classes, rows, -1).movedim(0, 1)
-    return values if 1 in values.stride()[1:] else values.contiguous()
+    def count(self, batch: Batch, table: Tensor | None, refuse: Refuse) -> Found:
+        inputs, packed = self._arguments.of(batch)
+        if not self._passed[packed]:
+            variant = self._arguments.variant, *self._outputs.items(), packed
+            self._passed[packed] = triton_checks.passes(
+                variant, self._device, lambda: self._agrees(batch, table, refuse), self._required
+            )
+            if not self._passed[packed]:
+                return self._plain(batch, table, refuse)
+        return self._launch(batch, inputs, packed, table)
 
+    def _launch(self, batch: Batch, inputs: tuple[Any, ...], packed: int, table: Tensor | None) -> Found:
+        given, device, weight = self._arguments, self._device, batch.weight
+        found: Found = {}
+        outputs: Any = _NO_OUTPUTS
+        if self._outputs:
+            size = batch.target.numel()
+            found = {name: torch.empty(size, dtype=dtype, device=device) for name, dtype in self._outputs.items()}
+            outputs = [found.get(name) for name in (self._slots, *score_facts.NAMES)]
+        counts = table if weight is None else None
+        launch(triton_kernels.count, given.grid, device.index, *inputs, counts, *outputs, packed, *given.fixed)
+        if weight is not None:
+            reference.refuse_bad_weights(found["slots"].view(weight.shape), weight)
+            if table is not None:
+                reference.add_slots(table, found["slots"], weight, self._rules)
+        return found
 
-def arguments(batch: Batch, rules: Rules, out: Tensor, listed: bool) -> tuple[tuple[int, int], dict[str, Any]]:
-    """The grid, and the kernel's arguments. Those in capitals are compiled in, and take few values over a run."""
-    layout, positions = rules.layout, batch.target.numel()
-    # A lane's share of a block is one load of 128 bits, or of four positions.
-    block = _THREADS * max(4, 16 // max(2, batch.preds.itemsize))
-    rows = len(batch.target) * layout.matrices
-    across_labels = layout.matrices > 1 and rows == positions
-    if across_labels or (layout.matrices == 1 and positions < rows * block):
-        rows = 1
-    inner, classes = positions // rows, layout.size if batch.has_class_axis else 1
-    preds, target = _as_rows(batch.preds, rows, classes), _as_rows(batch.target, rows, 1)
-    mask = None if batch.mask is None else _as_rows(batch.mask, rows, 1)
-
-    width, cuts, adjacent = 1, None, classes > 1 and preds.stride(1) == 1
-    if not preds.is_floating_point():
-        source = "labels"
-    elif not rules.multiclass:
-        source, cuts = "logits" if rules.from_logits else "probabilities", rules.cuts_for(preds)
-    elif adjacent and classes > _NARROW:
-        source, width = "wide rows", min(triton.next_power_of_2(classes), _TILE // 2)
-        block = _TILE // width
-    else:
-        source, block = "planes", _THREADS if adjacent else block
-
-    given: dict[str, Any] = {"preds": preds, "target": target, "mask": mask, "cuts": cuts, "out": out}
-    lengths = {"inner": inner, "preds_class": 0 if adjacent or classes == 1 else preds.stride(1)}
-    for name, tensor in (("preds", preds), ("target", target), ("mask", mask)):
-        lengths[f"{name}_row"] = 0 if tensor is None or rows == 1 else tensor.stride(0)
-        given[f"{name.upper()}_STEP"] = 0 if tensor is None else tensor.stride(2) if inner > 1 else 1
-    unit = 1 if any(length % _ALIGNMENT for length in lengths.values()) else _ALIGNMENT
-    blocks = triton.cdiv(triton.cdiv(inner, block), max(1, _MAX_PROGRAMS // rows))
-    slots = rules.slots if across_labels or layout.matrices == 1 else triton_kernels.SLOTS_OF_A_LABEL
-    given |= {name: length // unit for name, length in lengths.items()} | {"UNIT": unit, "blocks": blocks}
-    given |= {"ignore": rules.ignore_index or 0, "IGNORING": rules.ignore_index is not None, "LISTED": listed}
-    given |= {"SOURCE": source, "CLASSES": layout.side, "LABELS": layout.matrices, "ACROSS_LABELS": across_labels}
-    given |= {"BINS": max(32, triton.next_power_of_2(slots)) if slots <= _MAX_BINS and not listed else 0}
-    given |= {"BLOCK": block, "WIDTH": width, "ADJACENT": adjacent}
-    given |= {"BOOL_PREDS": batch.preds.dtype == torch.bool, "BOOL_TARGET": batch.target.dtype == torch.bool}
-    return (rows, triton.cdiv(inner, block * blocks)), given
+    def _agrees(self, batch: Batch, table: Tensor | None, refuse: Refuse) -> bool:
+        ours, theirs = (None if table is None or self._rules.weighted else torch.zeros_like(table) for _ in range(2))
+        found, wanted = self._launch(batch, *self._arguments.of(batch), ours), self._plain(batch, theirs, refuse)
+        if ours is not None and theirs is not None and not ours[..., 1:].equal(theirs[..., 1:]):
+            return False
+        if self._job.slots and not found[self._slots].long().equal(wanted["slots"]):
+            return False
+        for name in self._job.facts:
+            tolerance = 0 if name == "rivals" else 1e-4  # the two add a row's exponentials in different orders
+            close = found[name].isclose(wanted[name], rtol=tolerance, atol=tolerance)
+            if not (close | (wanted["slots"] < FIRST_CELL)).all():
+                return False
+        return True
