@@ -64,8 +64,8 @@ def torchmetrics(case: Case, validate: bool, device: str = "cpu") -> Contender:
     return Contender(metric.to(device).update, metric.compute)
 
 
-def torchmetrics_collection(classes: int, validate: bool = True) -> Any:
-    """The same four scores as our default, and the matrix."""
+def torchmetrics_collection(classes: int, validate: bool = True, matrix: bool = True) -> Any:
+    """The same four scores as our default, and perhaps the matrix."""
     from torchmetrics import MetricCollection
 
     return MetricCollection(
@@ -74,8 +74,8 @@ def torchmetrics_collection(classes: int, validate: bool = True) -> Any:
             "precision": tm.MulticlassPrecision(classes, validate_args=validate),
             "recall": tm.MulticlassRecall(classes, validate_args=validate),
             "f1": tm.MulticlassF1Score(classes, validate_args=validate),
-            "matrix": tm.MulticlassConfusionMatrix(classes, validate_args=validate),
         }
+        | ({"matrix": tm.MulticlassConfusionMatrix(classes, validate_args=validate)} if matrix else {})
     )
 
 

@@ -1,4 +1,4 @@
-"""The Lightning callback: logged scores, the best checkpoint, a figure and one report for the run."""
+"""The metric in a LightningModule, logged in one line. The callback adds a figure and one report for the run."""
 
 import lightning
 import torch
@@ -16,13 +16,20 @@ class Classifier(lightning.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.network = network()
+        self.train_scores = ConfusionMetrics(class_names=NAMES, prefix="train_")
+        self.val_scores = self.train_scores.clone(prefix="val_")
+
+    def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
+        logits = self.network(batch[0])
+        self.train_scores(logits, batch[1])
+        self.log_dict(self.train_scores, on_step=True, on_epoch=True)
+        return cross_entropy(logits, batch[1])
 
     def validation_step(self, batch: list[Tensor], batch_idx: int) -> dict[str, Tensor]:
-        return {"preds": self.network(batch[0]), "target": batch[1], "ids": batch[2]}
-
-    def training_step(self, batch: list[Tensor], batch_idx: int) -> dict[str, Tensor]:
-        outputs = self.validation_step(batch, batch_idx)
-        return outputs | {"loss": cross_entropy(outputs["preds"], outputs["target"])}
+        logits = self.network(batch[0])
+        self.val_scores.update(logits, batch[1])
+        self.log_dict(self.val_scores, prog_bar=True)
+        return {"preds": logits, "target": batch[1], "ids": batch[2]}  # only for the callback
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), lr=3e-3)

@@ -1,6 +1,7 @@
 """An exact, fast confusion matrix for PyTorch that shows what to fix."""
 
-from torch_confmat._adapters.padding import real_rows
+from importlib import metadata as _metadata
+
 from torch_confmat._compat.pickles import stand_in_for_moved_modules as _stand_in_for_moved_modules
 from torch_confmat._metrics.entities import EntityConfusionMetrics
 from torch_confmat._metrics.evaluate import evaluate
@@ -12,6 +13,7 @@ from torch_confmat._result.runs import Runs, compare_runs
 from torch_confmat._statistics.own_scores import Score
 from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import Confusion
+from torch_confmat._steps.padding import real_rows
 
 __all__ = [
     "BinaryConfusionMetrics",
@@ -32,3 +34,9 @@ __all__ = [
 ]
 
 _stand_in_for_moved_modules()
+
+
+def __getattr__(name: str) -> str:
+    if name == "__version__":  # read when it is asked for, so that a copy that is not installed still imports
+        return _metadata.version("torch_confmat")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,12 +2,18 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from torch_confmat._adapters import trainer_columns, trainer_loop
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from torch_confmat._adapters import loggers, trainer_columns, trainer_loop
+from torch_confmat._adapters.keys import monitored_by_trainer
 from torch_confmat._adapters.reporting import Show
 from torch_confmat._adapters.trainer_columns import Columns
 from torch_confmat._counting.arrays import to_tensor
+from torch_confmat._counting.batch import at_least_float32
 from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._metrics.for_trainers import check_metric, empty_copy, follow, update_from_anywhere
 from torch_confmat._result import for_trainers
@@ -17,6 +23,7 @@ from torch_confmat._result.matrix import ConfusionMatrix
 __all__ = ["compute_metrics"]
 
 _PADDING = -100  # what tokenizers, collators and the Trainer itself pad labels with
+_MOST_ENLARGED = 1 << 26  # scores at a time
 _REORDERED = (
     "group_by_length reorders the evaluation's rows, so ids, groups and weights cannot be matched with them. Override "
     "the Trainer's _get_eval_sampler to keep the order, or leave group_by_length out."
@@ -24,7 +31,12 @@ _REORDERED = (
 
 
 def compute_metrics(
-    metric: BaseConfusionMetrics, *, ids: Any = None, groups: Any = None, weight: Any = None
+    metric: BaseConfusionMetrics,
+    *,
+    ids: Any = None,
+    groups: Any = None,
+    weight: Any = None,
+    shift_labels: bool | None = None,
 ) -> "_ComputeMetrics":
     """A function for `Trainer(compute_metrics=...)`, with or without `batch_eval_metrics`.
 
@@ -41,15 +53,20 @@ def compute_metrics(
         ids: A column in the data set's order. A metric that keeps samples or mistakes gets row numbers without it.
         groups: Such a column, or a mapping from each grouping to one.
         weight: Such a column. For a dict of evaluation sets, each of the three is a mapping from the sets' names.
+        shift_labels: True scores each token against the next label, as a causal model's loss does. Such a model must
+            say True or False.
     """
-    score = _ComputeMetrics(metric)
+    score = _ComputeMetrics(metric, shift_labels)
     score.use(ids=ids, groups=groups, weight=weight)
     return score
 
 
 class _ComputeMetrics:
-    def __init__(self, metric: BaseConfusionMetrics) -> None:
+    def __init__(self, metric: BaseConfusionMetrics, shift_labels: bool | None) -> None:
         check_metric(metric)
+        if shift_labels not in (True, False, None):
+            raise TypeError(f"shift_labels must be True or False, but is {shift_labels!r}.")
+        self._shift_labels = shift_labels
         self.results: list[ConfusionMatrix] = []
         self._metric: Any = empty_copy(metric)
         self._class_dim_unset = metric.class_dim is None
@@ -75,17 +92,26 @@ class _ComputeMetrics:
         """Also logs a figure of each evaluation and keeps the run's report, as the Lightning callback does."""
         from torch_confmat._adapters.trainer_callback import Reporting
 
+        self._check(trainer)
+        trainer.add_callback(Reporting(trainer, self._metric, self.results, figures, report_dir, show))
+
+    def _check(self, trainer: Any) -> None:
         if trainer_loop.reorders_rows(trainer) and any(each.matter for each in self._columns.values()):
             raise ValueError(_REORDERED)
-        trainer.add_callback(Reporting(trainer, self._metric, self.results, figures, report_dir, show))
+        if self._shift_labels is None and trainer_loop.predicts_next_token(trainer):
+            raise ValueError(
+                "A causal model predicts the next token. Pass compute_metrics(metric, shift_labels=True) if the labels "
+                "are the input ids, as its loss takes them, or False if they and the predictions already line up."
+            )
+        monitored_by_trainer(self._metric, trainer.args)
 
     def __call__(self, eval_pred: Any, compute_result: bool = True) -> dict[str, float]:
         loop, finished = trainer_loop.calling_loop(), True
         columns = trainer_columns.of_evaluation(self._columns, loop.prefix)
-        if loop.reorders and columns.matter:
-            raise ValueError(_REORDERED)
         if loop.starting:  # the last evaluation may have failed halfway
             self._forget()
+        if loop.trainer is not None and not self._metric.update_count:
+            self._check(loop.trainer)
         try:
             preds, labels = (
                 (eval_pred.predictions, eval_pred.label_ids) if hasattr(eval_pred, "label_ids") else eval_pred
@@ -95,7 +121,7 @@ class _ComputeMetrics:
             for batch in zip(preds, labels, strict=True) if batched else [(preds, labels)]:
                 self._update(*batch, columns=columns)
             finished = compute_result
-            return self._finish(columns) if compute_result else {}
+            return self._finish(columns, trainer_loop.loggers(loop.trainer)) if compute_result else {}
         finally:
             if finished:  # or failed: either way the next evaluation starts empty
                 self._forget()
@@ -112,8 +138,15 @@ class _ComputeMetrics:
             )
         # After the logits, models may return hidden states and attentions.
         preds = to_tensor("predictions", preds[0] if isinstance(preds, tuple) else preds)
-        labels, metric = to_tensor("labels", labels), self._metric
-        follow(metric, preds.device)
+        labels = to_tensor("labels", labels)
+        follow(self._metric, preds.device)
+        if self._shift_labels:
+            preds, labels = _shifted(preds, labels)
+        for part in _at_the_labels_size(preds, labels):
+            self._count(*part, columns)
+
+    def _count(self, preds: Tensor, labels: Tensor, columns: Columns) -> None:
+        metric = self._metric
         class_dim = -1 if preds.ndim == 3 else 1 if preds.ndim > 3 else None
         if self._class_dim_unset and class_dim != metric.class_dim:
             metric.class_dim = class_dim
@@ -123,9 +156,31 @@ class _ComputeMetrics:
         more = columns.next_rows(len(labels), labels[labels != _PADDING]) if columns.matter else {}
         update_from_anywhere(metric, preds, labels, mask=mask, **more)
 
-    def _finish(self, columns: Columns) -> dict[str, float]:
+    def _finish(self, columns: Columns, all_loggers: list[Any]) -> dict[str, float]:
         columns.finish()
         self.results.append(result := self._metric.result())
         if result.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
-        return for_trainers.overall_scores(result) | for_trainers.class_scores(result)
+        scores = for_trainers.overall_scores(result) | loggers.class_scores(result, (), "", all_loggers)
+        return {f"{self._metric.prefix}{key}{self._metric.postfix}": value for key, value in scores.items()}
+
+
+def _shifted(preds: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    if labels.ndim != 2 or preds.shape[:2] != labels.shape:
+        raise ValueError(
+            f"shift_labels needs labels of (batch, tokens) and a prediction for each, but they have shapes "
+            f"{tuple(labels.shape)} and {tuple(preds.shape)}."
+        )
+    return preds[:, :-1], labels[:, 1:]
+
+
+def _at_the_labels_size(preds: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Scores that are smaller than their masks, as SegFormer's are, are enlarged as in its loss, a few at a time."""
+    images = preds.is_floating_point() and (preds.ndim, labels.ndim) == (4, 3) and len(preds) == len(labels)
+    size = labels.shape[1:]
+    if not (images and preds.shape[:3] != labels.shape and preds.shape[2] < size[0] and preds.shape[3] < size[1]):
+        yield preds, labels
+        return
+    step = max(1, _MOST_ENLARGED // (preds.shape[1] * size.numel()))
+    for scores, masks in zip(preds.split(step), labels.split(step), strict=True):
+        yield interpolate(at_least_float32(scores), size, mode="bilinear", align_corners=False), masks

@@ -10,22 +10,23 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torch_confmat._adapters import lightning_internals as internals
 from torch_confmat._adapters import loggers
 from torch_confmat._adapters.fingerprint import fingerprint
 from torch_confmat._adapters.keys import Keys, asked_scores, default_judge, judge_by
 from torch_confmat._adapters.logbook import Logbook
 from torch_confmat._adapters.origin import Origin, Place
 from torch_confmat._adapters.reporting import Reporter, Show, side_job
-from torch_confmat._adapters.streams import Streams, check_stages, plan_of
+from torch_confmat._adapters.streams import Streams, check_stages
 from torch_confmat._adapters.training import Training
-from torch_confmat._adapters.tuning import NOT_TUNED, UNREADABLE, Tuner
+from torch_confmat._adapters.tuning import NOT_TUNED, Tuner
+from torch_confmat._compat import fingerprints
 from torch_confmat._extras import missing
 from torch_confmat._metrics import for_trainers
 from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors
 from torch_confmat._result.arguments import NO_DATA, ScoreRef
 from torch_confmat._result.evaluations import Evaluation
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._steps import lightning_internals as internals
 
 __all__ = ["ConfusionMatrixCallback"]
 
@@ -105,8 +106,6 @@ class ConfusionMatrixCallback(_Callback):
         if figures_every_n_epochs < 1:
             raise ValueError(f"figures_every_n_epochs must be at least 1, but is {figures_every_n_epochs}.")
         templates = dict.fromkeys(counted, metric)
-        if "train" in counted:
-            templates["train"] = for_trainers.surviving_overflow(metric)
         self._tuner = None
         if tune_threshold is not None:
             self._tuner = Tuner(asked_scores(metric).get(tune_threshold, tune_threshold))
@@ -123,6 +122,7 @@ class ConfusionMatrixCallback(_Callback):
         self._origin = Origin()
         self._place = Place(None, 0, "")  # of the evaluation under way
         self._weights: str | None = None  # and its fingerprint
+        self._identified = False  # whether those two are known yet
         self._logged: dict[str, set[str]] = {}  # the keys, by stage
         self._restored: dict[str, Any] | None = None
         self._owed_validation: int | None = None  # the step of one that was due when the checkpoint was saved
@@ -178,7 +178,7 @@ class ConfusionMatrixCallback(_Callback):
         if restored is not None or trainer.global_step != self._origin.step:
             self._logbook.restore(restored or {})
         if restored:
-            self._origin.note(fingerprint(pl_module))
+            self._origin.note(self._fingerprint(pl_module))
         self._owed_validation = trainer.global_step if restored and restored.get("validation_due") else None
         lineage = self._origin.start_training(trainer.global_step)
         if trainer.is_global_zero and not trainer.fast_dev_run:
@@ -192,7 +192,7 @@ class ConfusionMatrixCallback(_Callback):
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._warn_of_skipped_validation()
         self._origin.move_to(trainer.current_epoch, trainer.global_step)
-        self._training.count(trainer, outputs, batch, batch_idx)
+        self._training.count(trainer, outputs, batch)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._training.end_epoch(trainer)
@@ -204,7 +204,7 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._warn_of_skipped_validation()
-        self._origin.note(fingerprint(pl_module))
+        self._origin.note(self._fingerprint(pl_module))
 
     def _warn_of_skipped_validation(self) -> None:
         step, self._owed_validation = self._owed_validation, None
@@ -221,62 +221,65 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._start_evaluation("test", trainer, pl_module)
-        if self._tuner is None:
-            return
-        tuned = trainer.strategy.broadcast(self._tuner.threshold_for(self._identity, bool(trainer.ckpt_path)))
-        for stream in self._streams["test"]:
-            stream.metric.threshold = self._template.threshold if tuned is None else tuned
-            if tuned is None:
-                warnings.warn(NOT_TUNED, stacklevel=2)
-            elif self._weights is None and not trainer.ckpt_path:
-                self._streams.warn(UNREADABLE)
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if streams := self._streams["val"]:
-            if self._weights is None and not any(stream.fed for stream in streams):
-                self._weights = fingerprint(pl_module)  # only now: a callback may have swapped in averaged weights
-            self._streams.feed("val", streams[dataloader_idx], batch_idx, outputs, batch, trainer.sanity_checking)
+            self._identify("val", trainer, pl_module)
+            self._streams.feed("val", streams[dataloader_idx], outputs, batch, trainer.sanity_checking)
 
     def on_test_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if streams := self._streams["test"]:
-            self._streams.feed("test", streams[dataloader_idx], batch_idx, outputs, batch)
+            self._identify("test", trainer, pl_module)
+            self._streams.feed("test", streams[dataloader_idx], outputs, batch)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
+            self._identify("val", trainer, pl_module)
             self._close("val", trainer)
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._identify("test", trainer, pl_module)
         self._close("test", trainer)
 
     def _start_evaluation(self, stage: str, trainer: Any, pl_module: Any) -> None:
-        loaders, self._weights = internals.evaluation_loaders(trainer), None
-        for stream, own in zip(self._streams.open(stage, len(loaders), pl_module.device), loaders, strict=False):
+        self._weights, self._identified = None, trainer.sanity_checking or not self._streams.counts(stage)
+        for stream in self._streams.open(stage, internals.evaluation_loaders(trainer), pl_module.device):
             stream.clear()
-            stream.plan = plan_of(own)
             if internals.resumes_mid_evaluation(trainer):
                 self._streams.warn(
                     "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
                 )
-        if trainer.state.fn == "fit":
-            return
-        if trainer.ckpt_path and self._restored is None:  # Lightning tells no callback of one that holds only weights
+        # Lightning tells no callback of a checkpoint that holds only weights.
+        if trainer.state.fn != "fit" and trainer.ckpt_path and self._restored is None:
             self._restore({})
             with side_job("read the checkpoint's epoch"):
                 self._restore(trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
-        self._weights, saved = fingerprint(pl_module), self._reporter.saved() if trainer.is_global_zero else []
-        # Rank 0 decides, since shards and buffers differ between ranks.
-        self._place = Place(
-            *trainer.strategy.broadcast(self._origin.locate(self._weights, saved, bool(trainer.ckpt_path)))
-        )
 
-    @property
-    def _identity(self) -> str:
-        """Of the weights that are being evaluated. Where they cannot be read, their step stands for them."""
-        return self._weights or f"step {self._place.step}"
+    def _fingerprint(self, pl_module: Any) -> str | None:
+        return fingerprint(pl_module) if self._tuner or self._reporter.folder else None
+
+    def _identify(self, stage: str, trainer: Any, pl_module: Any) -> None:
+        """Finds out which weights these are. By the end of the first batch, any averaged ones have been swapped in."""
+        if self._identified:
+            return
+        self._weights, self._identified = self._fingerprint(pl_module), True
+        if trainer.state.fn == "fit":
+            return
+        saved, loaded = self._reporter.saved() if trainer.is_global_zero else [], bool(trainer.ckpt_path)
+        place, tuned = self._origin.locate(pl_module, self._weights, saved, loaded), None
+        if self._tuner is not None and stage == "test":
+            former = fingerprints.among(self._tuner.by_weights, pl_module)
+            tuned = self._tuner.threshold_for(self._weights, former, loaded)
+        place, tuned = trainer.strategy.broadcast((place, tuned))  # shards and buffers differ between ranks
+        self._place = Place(*place)
+        for stream in self._streams["test"] if self._tuner and stage == "test" else ():
+            stream.metric.threshold = self._template.threshold if tuned is None else tuned
+            if tuned is None:
+                warnings.warn(NOT_TUNED, stacklevel=2)
 
     # Logging
 
@@ -320,7 +323,7 @@ class ConfusionMatrixCallback(_Callback):
     def _tune(self, result: ConfusionMatrix, trainer: Any) -> dict[str, float]:
         if self._tuner is None or result.total == 0:
             return {}
-        threshold = self.history[-1]["threshold"] = self._tuner.tune(result, self._identity)
+        threshold = self.history[-1]["threshold"] = self._tuner.tune(result, self._weights)
         return loggers.threshold_scores(threshold, result, trainer.loggers)
 
     def _report(self, stage: str, suffix: str, scores: dict[str, float], trainer: Any) -> None:
@@ -336,10 +339,11 @@ class ConfusionMatrixCallback(_Callback):
         self._reporter.add(evaluation, result)
 
     def _keys_taken(self, trainer: Any, stage: str) -> set[str]:
-        taken = self._logged[stage] & internals.keys_of_others(trainer, self.state_key, stage)
-        if taken:
+        others = internals.keys_of_others(trainer, self.state_key, stage)
+        taken = self._logged[stage] & others.keys()
+        if clashing := sorted(key for key in taken if not for_trainers.is_ours(others[key])):
             self._streams.warn(
-                f"The module or another callback also logs {', '.join(sorted(taken)[:5])}, and its value stands. To "
+                f"The module or another callback also logs {', '.join(clashing[:5])}, and its value stands. To "
                 "log both, give ConfusionMatrixCallback a name= or another key=."
             )
         return taken
@@ -353,8 +357,8 @@ class ConfusionMatrixCallback(_Callback):
         """Lightning normally calls this on every rank."""
         if "callbacks" not in checkpoint:
             return
-        if trainer.training and not self._training.failed:
-            self._origin.note(fingerprint(pl_module))
+        if trainer.training and not (self._training.failed or self._training.may_be_alone(trainer)):
+            self._origin.note(self._fingerprint(pl_module))
         state = {"version": _CHECKPOINT_VERSION, "train": self._training.counts_to_save(trainer)}
         state |= self._logbook.state() | self._origin.state() | (self._tuner.state() if self._tuner else {})
         checkpoint["callbacks"][self.state_key] = state | {"validation_due": internals.validation_is_due(trainer)}

@@ -212,7 +212,7 @@ def test_each_of_several_data_sets_has_its_own_columns(tmp_path):
         trainer.predict(sets["news"])
 
 
-def test_reordered_rows_are_refused_and_a_wrong_direction_is_warned_of(tmp_path):
+def test_reordered_rows_are_refused_and_a_wrong_direction_too(tmp_path):
     new = hasattr(transformers.TrainingArguments, "train_sampling_strategy")
     by_length = {"train_sampling_strategy": "group_by_length"} if new else {"group_by_length": True}
     rows = rows_of([[0], [1, 2], [3]], [[0], [1, 1], [3]])
@@ -222,5 +222,7 @@ def test_reordered_rows_are_refused_and_a_wrong_direction_is_warned_of(tmp_path)
         trainer_of(tmp_path, compute_metrics(ConfusionMetrics(4)), **by_length).evaluate(rows)["eval_accuracy"] == 0.75
     )
     score = compute_metrics(ConfusionMetrics(4, from_logits=True, scores="ece"))
-    with pytest.warns(UserWarning, match="greater_is_better=False"):
+    with pytest.raises(ValueError, match="greater_is_better=False"):
         score.attach(trainer_of(tmp_path, score, metric_for_best_model="ece"))
+    with pytest.raises(ValueError, match="greater_is_better=False"):
+        trainer_of(tmp_path, score, metric_for_best_model="ece").evaluate(rows_of([0, 1], [0, 0]))

@@ -11,7 +11,7 @@ from tests.adapters.echo import Echo, loader, pl, trainer
 from tests.adapters.test_lightning import f1
 from tests.support import ODD_NAMES
 from torch_confmat import ConfusionMetrics
-from torch_confmat._adapters.loggers import class_keys
+from torch_confmat._steps.log_keys import class_keys
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 Image = pytest.importorskip("PIL.Image")

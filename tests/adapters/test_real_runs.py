@@ -161,10 +161,10 @@ def main(folder):
     problems = random_life(folder, 1, strategy="ddp", devices=2)
     model = torch.nn.Linear(4, 4, bias=False)
     model.weight = torch.nn.Parameter(distribute_tensor(torch.rand(4, 4), init_device_mesh("cpu", (2,)), [Shard(0)]))
-    return {"problems": problems, "sharded": fingerprint(model) if torch.distributed.get_rank() == 0 else "not asked"}
+    return {"problems": problems, "sharded": fingerprint(model)}
 
 
-def test_and_so_under_ddp_where_one_rank_alone_can_read_its_shards(tmp_path):
+def test_and_so_under_ddp_where_a_sharded_model_has_its_whole_fingerprint(tmp_path):
     pytest.importorskip("torch.distributed.tensor.parallel")
     for out in on_ranks(2, __name__, tmp_path):
         assert (out["problems"], out["sharded"] is None) == ([], False)

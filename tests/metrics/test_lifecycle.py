@@ -296,15 +296,15 @@ def test_class_names_in_the_forms_that_libraries_give(names):
         ({"class_names": {1: "a", 2: "b", 3: "c"}}, "index from 0 to 2"),
         ({"scores": ["f1", "f2"]}, "(?s)Unknown score 'f2'.*kappa_quadratic"),
         ({"scores": []}, "Choose from"),
-        ({"average": "none"}, "'macro', 'micro', 'weighted', None"),
+        ({"average": "samples"}, "'macro', 'micro', 'weighted', None"),
         ({"on_invalid": "skip"}, "'raise', 'warn'"),
         ({"backend": "cuda"}, "auto, bincount, numba, triton"),
         ({"zero_division": "warn"}, "from 0 to 1"),
         ({"beta": 0}, "positive"),
-        ({"ignore_index": [0, 1]}, "must be an integer"),
+        ({"ignore_index": [0, 1]}, "is one integer"),
         ({"exclude_from_average": 3}, "no class 3"),
         ({"keep_mistakes": 10**9}, "from 0 to 100,000"),
-        ({"task": "multiclass"}, "Unexpected keyword"),
+        ({"colour": "red"}, "Unexpected keyword"),
     ],
 )
 def test_bad_settings_fail_at_construction(settings, message):

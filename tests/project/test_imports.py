@@ -7,8 +7,8 @@ from tests.support import ROOT
 
 OPTIONAL = ["numba", "triton", "lightning", "pytorch_lightning", "matplotlib", "pandas", "transformers"]
 LAYERS = [
-    *("_extras", "_compat", "_counting", "_tallies", "_statistics", "_views", "_result", "_metrics", "_adapters"),
-    *("lightning", "huggingface", "__init__"),
+    *("_extras", "_compat", "_counting", "_steps", "_tallies", "_statistics", "_views", "_result", "_metrics"),
+    *("_adapters", "lightning", "huggingface", "__init__"),
 ]
 
 
@@ -76,4 +76,4 @@ def test_the_adapters_touch_no_private_attribute_of_a_metric_or_a_result():
             for node in nodes
             if re.match("_(?!_|replace)", node.attr) and ast.unparse(node.value) != "self"
         }
-        assert touched <= {"loader._dataloader"} or path.stem == "lightning_internals", path
+        assert touched <= {"module._save_to_state_dict"}, path

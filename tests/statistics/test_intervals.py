@@ -65,7 +65,7 @@ def test_resampling_cells_matches_resampling_samples():
 def test_every_interval_is_as_wide_as_new_test_sets_scatter(name):
     shares, random = np.array(PETS[0]).ravel() / 25, np.random.default_rng(0)
     others = [ConfusionMatrix(counts.reshape(3, 3)) for counts in random.multinomial(2500, shares, 600)]
-    for average in ("macro", "micro", "weighted"):
+    for average in ("auto", "micro", "weighted"):
         low, high = np.quantile([other.score(name, average) for other in others], [0.025, 0.975])
         ours = ConfusionMatrix(100 * np.array(PETS[0])).interval(name, average)
         assert ours == pytest.approx((low, high), abs=0.12 * (high - low)), average

@@ -152,8 +152,10 @@ def test_a_multilabel_score_of_your_own_gets_one_threshold():
 def test_a_function_that_fails_is_named_and_loses_nothing(function, message, tmp_path):
     metric = ConfusionMetrics(2, scores={"vandal": Score(lambda counts: counts.zero_().sum()), "mine": Score(function)})
     metric.update([0, 1], [0, 0])
-    with pytest.raises((ValueError, TypeError), match=message):
-        metric.compute()
+    with pytest.raises(ValueError, match=message):
+        metric.result().score("mine")
+    with pytest.warns(UserWarning, match=message):
+        assert metric.compute()["mine"].isnan()
     with pytest.warns(UserWarning, match=message):
         assert ConfusionMatrix.load(metric.result().save(tmp_path / "r")).counts.tolist() == [[1, 1], [0, 0]]
 

@@ -43,7 +43,7 @@ def test_the_worked_example():
     }
     assert {name: result.score(name, None).tolist() for name in wanted} == {k: close(v) for k, v in wanted.items()}
     assert result.score("specificity", "micro") == close(45 / 50)
-    assert [result.score("accuracy", average) for average in ("macro", "micro", "weighted", None)] == [0.8] * 4
+    assert [result.score("accuracy", average) for average in ("auto", "micro", "weighted", None)] == [0.8] * 4
 
 
 @seeded
@@ -109,7 +109,9 @@ def test_published_scores_from_the_raw_predictions(make, entry):
     for key, wanted in published(entry)["published"].items():
         name, _, average = key.replace("f0.5", "fbeta").rpartition("_")
         name, average = (name, average) if average in ("macro", "micro", "weighted") else (key, "macro")
-        assert result.score(name, average, beta=0.5) == pytest.approx(wanted, rel=1e-12), key
+        assert result.score(name, "auto" if name == "accuracy" else average, beta=0.5) == pytest.approx(
+            wanted, rel=1e-12
+        ), key
 
 
 @pytest.mark.parametrize(
@@ -165,5 +167,5 @@ def test_huge_counts_do_not_overflow():
 def test_no_data_gives_nan_and_a_warning(metric, name):
     for average in ("macro", "micro", "weighted", None):
         with pytest.warns(UserWarning, match="Nothing has been counted") as caught:
-            assert np.isnan(np.asarray(metric.result().score(name, average))).all()
+            assert np.isnan(np.asarray(metric.result().score(name, "auto" if average == "macro" else average))).all()
         assert len(caught) == 1

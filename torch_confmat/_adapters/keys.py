@@ -41,6 +41,22 @@ def default_judge(metric: BaseConfusionMetrics) -> Judge | None:
     return judge_by(metric, "f1" if "f1" in known else next(iter(known))) if known else None
 
 
+def monitored_by_trainer(metric: BaseConfusionMetrics, args: Any) -> Judge | None:
+    """By Hugging Face's `metric_for_best_model`, if it is one of the metric's scores. It may name a data set."""
+    watched = f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"
+    known = {f"_{metric.prefix}{key}{metric.postfix}": (key, higher) for key, higher in directions(metric).items()}
+    ending = max(filter(watched.endswith, known), key=len, default=None)
+    if ending is None:
+        return None
+    (key, higher), series = known[ending], watched.removesuffix(ending)
+    if higher != args.greater_is_better:
+        raise ValueError(
+            f"{'Higher' if higher else 'Lower'} is better for {key}, so the Trainer would keep the worst checkpoint. "
+            f"Pass greater_is_better={higher} to TrainingArguments."
+        )
+    return Judge(key, higher, None if series == "eval" else series)
+
+
 class Keys:
     def __init__(self, pattern: str, name: str, stages: Sequence[str]) -> None:
         if not re.fullmatch(r"[\w-]*", name, re.ASCII):

@@ -1,50 +1,14 @@
-"""Log keys that every logger accepts, and figures for the loggers that can hold them."""
+"""Scores under keys that every logger accepts, and figures for the loggers that can hold them."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
-from urllib.parse import urlparse
 
 import numpy as np
 
-from torch_confmat._adapters import lightning_internals
 from torch_confmat._result import for_trainers
 from torch_confmat._result.matrix import ConfusionMatrix
-
-_LONGEST_KEY = 150  # MLflow allows 250 characters, prefix and suffix included
-
-
-def _is(logger: Any, name: str) -> bool:
-    """By name, because `lightning` and `pytorch_lightning` each have a class of their own."""
-    return any(kind.__name__ == name for kind in type(logger).__mro__)
-
-
-def class_keys(names: Sequence[str], loggers: Iterable[Any]) -> list[str]:
-    """A distinct key for each name. One that had to be changed ends in its class's index.
-
-    Letters of any script stay, except with MLflow, whose Lightning logger deletes all but ASCII.
-    """
-    flags = re.ASCII if any(_is(logger, "MLFlowLogger") for logger in loggers) else re.UNICODE
-    unsafe = re.compile(
-        r"[^\w .-]|^[ .]|[ .]$|^$" if flags is re.ASCII else r"[^\w .\-\u00a1-\ud7ff]|^[ .]|[ .]$|^$", flags
-    )
-    keys = [unsafe.sub("_", name[:_LONGEST_KEY]) for name in names]
-    taken = {key for key, name in zip(keys, names, strict=True) if key == name}
-    for index, name in enumerate(names):
-        if keys[index] != name:
-            key = f"{keys[index]}_{index}"
-            while key in taken:
-                key += "_"
-            keys[index] = key
-            taken.add(key)
-    return keys
-
-
-def keeps_keys_as_files(loggers: Iterable[Any]) -> bool:
-    """If so, `val_f1` and `val_f1/cat` cannot both exist."""
-    uris = (lightning_internals.tracking_uri(logger) for logger in loggers if _is(logger, "MLFlowLogger"))
-    return any(urlparse(uri).scheme in ("", "file") for uri in uris)
+from torch_confmat._steps.log_keys import class_keys, is_a, keeps_keys_as_files
 
 
 def class_scores(result: ConfusionMatrix, also: Sequence[str], suffix: str, loggers: Sequence[Any]) -> dict[str, float]:
@@ -104,4 +68,4 @@ _WRITERS = {
 
 
 def image_writers(loggers: Iterable[Any]) -> list[Callable[[str, np.ndarray, int], None]]:
-    return [partial(write, logger) for logger in loggers for name, write in _WRITERS.items() if _is(logger, name)]
+    return [partial(write, logger) for logger in loggers for name, write in _WRITERS.items() if is_a(logger, name)]

@@ -1,9 +1,10 @@
 """Where the model's weights come from: which run, which epoch, which step."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from torch_confmat._compat import fingerprints
 from torch_confmat._compat import page as released_page
 from torch_confmat._result.evaluations import Evaluation
 
@@ -45,16 +46,18 @@ class Origin:
         if self.lineage:
             self._seen[self.place, weights] = None
 
-    def locate(self, weights: str | None, saved: Iterable[Evaluation], from_checkpoint: bool) -> Place:
+    def locate(self, model: Any, weights: str | None, saved: Sequence[Evaluation], from_checkpoint: bool) -> Place:
         """For an evaluation outside a fit. `saved` are those in the run's folder."""
         here = self.place
         if self.lineage and (from_checkpoint or weights is None or (here, weights) in self._seen):
             return here
+        former = fingerprints.among((each.weights for each in saved), model)
         seen = [(Place(each.epoch, each.step, each.stretch), each.weights) for each in saved if each.training]
+        seen = [(place, weights if former and known == former else known) for place, known in seen]
         seen += self._seen
         if from_checkpoint:  # it held only weights, an epoch and a step; older folders have no fingerprints
             return next((place for place, known in seen if place.step == here.step and known in (weights, None)), here)
-        fitting = [place for place, known in seen if known == weights and place.epoch is not None]
+        fitting = [place for place, known in seen if known == weights is not None and place.epoch is not None]
         if len({place.step for place in fitting}) == 1:
             return fitting[0]
         return here if here.epoch is None else Place(None, 0, UNKNOWN)

@@ -1,16 +1,12 @@
-"""Counts an epoch: from what a step returns to a metric, without the sampler's padding."""
+"""Counts an epoch, from what each step returns. The metric itself leaves out the sampler's padding."""
 
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from torch_confmat._adapters import padding
-from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._counting.devices import send
 from torch_confmat._counting.labels import listed
 from torch_confmat._metrics import for_trainers
 from torch_confmat._metrics.base import BaseConfusionMetrics, takes_groups, takes_ids
@@ -36,13 +32,12 @@ class Stream:
 
     metric: BaseConfusionMetrics
     suffix: str
-    plan: padding.Plan | None = None  # None until the loader has started
     fed: bool = False
     checked: bool = False  # whether a batch has been waited for, to find bad labels early on a device
 
     def clear(self) -> None:
         self.metric.reset()
-        self.plan, self.fed = None, False
+        self.fed = False
 
 
 class Streams:
@@ -67,20 +62,20 @@ class Streams:
     def open(self, stage: str, count: int, device: Any) -> list[Stream]:
         if self.counts(stage) and len(self[stage]) != count:
             suffixes = [f"/dataloader_idx_{index}" for index in range(count)] if count > 1 else [""]
-            self._streams[stage] = [Stream(self._templates[stage].clone(), suffix) for suffix in suffixes]  # type: ignore[arg-type]
+            self._streams[stage] = [Stream(for_trainers.empty_copy(self._templates[stage]), each) for each in suffixes]
         for stream in self[stage]:
             for_trainers.follow(stream.metric, device)
             stream.metric.on_invalid = self._template.on_invalid  # an error's advice is to change this
         return self[stage]
 
-    def feed(self, stage: str, stream: Stream, position: int, outputs: Any, batch: Any, wait: bool = False) -> None:
-        """`position` is the batch's place in its loader. With `wait`, a device's faults are raised now."""
+    def feed(self, stage: str, stream: Stream, outputs: Any, batch: Any, wait: bool = False) -> None:
+        """With `wait`, a device's faults are raised now."""
         if batch is None and not outputs:  # a collate function's way to skip a batch
             return
         try:
             given = self._read(stage, outputs, batch)
             if given is not None:
-                self._update(stream, position, given)
+                self._update(stream, given)
                 if wait or not stream.checked:
                     for_trainers.raise_waiting_faults(stream.metric)
                     stream.checked = True
@@ -109,12 +104,8 @@ class Streams:
             "(preds, target)`."
         )
 
-    def _update(self, stream: Stream, position: int, given: Mapping[str, Any]) -> None:
-        metric, plan, target, mask = stream.metric, stream.plan or padding.Plan(), given["target"], given.get("mask")
-        if plan.doubt or plan.drops_tail:
-            self.warn(plan.doubt or padding.DROPS_TAIL)
-        if plan.padded_anywhere and plan.holds_last_sample(position):
-            mask = self._without_padding(plan, position, target, mask)
+    def _update(self, stream: Stream, given: Mapping[str, Any]) -> None:
+        metric, target, mask = stream.metric, given["target"], given.get("mask")
         # A step may serve other callbacks too, so what this metric has no use for is not an error.
         ids, groups = (
             given.get("ids") if takes_ids(metric) else None,
@@ -128,28 +119,7 @@ class Streams:
         )
         stream.fed = True
 
-    def _without_padding(self, plan: padding.Plan, position: int, target: Any, mask: Any) -> Any:
-        real, rows = plan.mask(position), len(target) if isinstance(target, list) else (*np.shape(target), 1)[0]
-        if rows != len(real):
-            self.warn(padding.inexact("the step's rows are flattened or filtered, and no longer one for each sample"))
-            return mask
-        if mask is None:
-            return real
-        mask = to_tensor("mask", mask)
-        if mask.ndim == 0:
-            mask = mask.expand(rows)
-        if len(mask) != rows:
-            return mask  # for update to refuse
-        return mask.masked_fill(~send(real, mask.device).reshape(-1, *[1] * (mask.ndim - 1)), False)
-
     def warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(message, stacklevel=2)
-
-
-def plan_of(loaders: list[Any]) -> padding.Plan:
-    if len(loaders) == 1:
-        return padding.plan(loaders[0])
-    several = padding.inexact("each batch combines several dataloaders")
-    return padding.Plan(doubt=several if padding.world_size() > 1 else None)

@@ -1,13 +1,23 @@
 """What Hugging Face's `Trainer` knows of an evaluation but does not pass to `compute_metrics`."""
 
-import inspect
 from typing import Any, NamedTuple
+
+from torch_confmat._steps import frames
 
 
 class Loop(NamedTuple):
+    trainer: Any = None
     prefix: str = ""  # of its keys, such as "eval_news"
     starting: bool = False  # whether this is its first batch
-    reorders: bool = False
+
+
+def calling_loop() -> Loop:
+    """From the variables of the `evaluation_loop` that is calling, if there is one. A subclass may have its own."""
+    frame = frames.caller_in(("",), "evaluation_loop")
+    if frame is None:
+        return Loop()
+    trainer, prefix, step = frames.variables(frame, "self", "metric_key_prefix", "step")
+    return Loop(trainer, prefix or "", step == 0)
 
 
 def reorders_rows(trainer: Any) -> bool:
@@ -21,12 +31,15 @@ def _owner(trainer: Any, method: str) -> type:
     return next((kind for kind in type(trainer).__mro__ if method in vars(kind)), type(trainer))
 
 
-def calling_loop() -> Loop:
-    """From the variables of the `evaluation_loop` that is calling, if there is one."""
-    frame: Any = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "evaluation_loop":
-        frame = frame.f_back
-    if frame is None:
-        return Loop()
-    known = frame.f_locals
-    return Loop(known.get("metric_key_prefix", ""), known.get("step") == 0, reorders_rows(known.get("self")))
+def predicts_next_token(trainer: Any) -> bool:
+    """Whether its model is a causal language model, even under an adapter's or a compiler's wrapper."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    causal = set(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
+    model = next((each for each in trainer.model.modules() if hasattr(type(each), "config_class")), None)
+    names = [kind.__name__ for kind in type(model).__mro__]
+    return any(name in causal or name.endswith("ForCausalLM") for name in names)
+
+
+def loggers(trainer: Any) -> list[Any]:
+    return [] if trainer is None else trainer.callback_handler.callbacks

@@ -12,23 +12,19 @@ NOT_TUNED = (
     "No threshold has been tuned for these weights, so the test is at the metric's own. Run validate first, or pass a "
     "ckpt_path that was saved after a validation."
 )
-UNREADABLE = (
-    "The model's weights cannot be read on this rank, so the test takes them for those of the last validation, and "
-    "uses its threshold. To be sure of that, pass ckpt_path."
-)
 
 
 class Tuner:
     def __init__(self, score: Any) -> None:
         self.score = score
-        self._by_weights: dict[str, Any] = {}
+        self.by_weights: dict[str | None, Any] = {}  # by fingerprint
         self._last: dict[str, Any] = {}
         self._of_checkpoint: Any = None
 
-    def tune(self, result: ConfusionMatrix, weights: str) -> Any:
+    def tune(self, result: ConfusionMatrix, weights: str | None) -> Any:
         """A label with only positives, or only negatives, says nothing of its threshold, and keeps the one it had."""
         telling = (result.counts.sum(-1) > 0).all(-1).numpy()
-        before = self._by_weights.get(weights, result.threshold)
+        before = self.by_weights.get(weights, result.threshold)
         if not telling.any():
             return before
         try:
@@ -36,13 +32,18 @@ class Tuner:
         except ValueError as error:
             warnings.warn(f"Could not tune the threshold: {error} The run goes on.", stacklevel=2)
             return before
-        self._by_weights[weights], self._last = found, {"threshold": found, "tuned_for": weights}
+        self._last = {"threshold": found, "tuned_for": weights}
+        if weights is not None:
+            self.by_weights[weights] = found
         return found
 
-    def threshold_for(self, weights: str, from_checkpoint: bool) -> Any:
-        if from_checkpoint and self._of_checkpoint is not None:
-            self._by_weights[weights] = self._of_checkpoint
-        return self._by_weights.get(weights)
+    def threshold_for(self, weights: str | None, former: str | None, from_checkpoint: bool) -> Any:
+        """`former` is the fingerprint that an earlier release gave these weights."""
+        if not (from_checkpoint and self._of_checkpoint is not None):
+            return self.by_weights.get(weights, self.by_weights.get(former))
+        if weights is not None:
+            self.by_weights[weights] = self._of_checkpoint
+        return self._of_checkpoint
 
     def state(self) -> dict[str, Any]:
         return {"threshold": None} | self._last
@@ -53,5 +54,5 @@ class Tuner:
         last = rows[-1] if rows else {}
         self._of_checkpoint = threshold if (last.get("step"), last.get("threshold")) == (step, threshold) else None
         self._last = {key: state[key] for key in ("threshold", "tuned_for") if key in state}
-        if "tuned_for" in state:
-            self._by_weights.setdefault(state["tuned_for"], threshold)
+        if state.get("tuned_for"):
+            self.by_weights.setdefault(state["tuned_for"], threshold)

@@ -12,18 +12,21 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from torch_confmat._counting import doubts, faults, labels
 from torch_confmat._counting.batch import Batch
 from torch_confmat._counting.devices import send, widest_float
+from torch_confmat._counting.layout import FAULT_NAMES, NAN_SCORE, NO_SCORE
 from torch_confmat._metrics.eager import eager
-from torch_confmat._metrics.lifecycle import SYNCED, Lifecycle
+from torch_confmat._metrics.in_lightning import InLightning
+from torch_confmat._metrics.lifecycle import SYNCED
 from torch_confmat._metrics.state import Totals
 from torch_confmat._result.arguments import NO_DATA, warn_if_doubtful, warn_if_no_positive
 from torch_confmat._result.for_trainers import by_class
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._statistics import areas_on_device
-from torch_confmat._statistics.by_group import value
+from torch_confmat._statistics.by_group import value_or_nan
 from torch_confmat._statistics.counts import OnlySums
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import Scorer
+from torch_confmat._steps import frames, lightning_internals
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.keys import SAMPLE, key_columns
 from torch_confmat._tallies.mistakes import Mistakes
@@ -34,9 +37,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class BaseConfusionMetrics(Lifecycle):
-    _only_warned_of: frozenset[str] = frozenset()  # kinds of invalid value, whatever `on_invalid` says
+# Mixed precision skips a training step whose scores have overflowed, and trains on.
+_OVERFLOWS = frozenset(FAULT_NAMES[slot - 1] for slot in (NAN_SCORE, NO_SCORE))
 
+
+class BaseConfusionMetrics(InLightning):
     @eager
     def update(
         self, preds: Any, target: Any, *, mask: Any = None, weight: Any = None, ids: Any = None, groups: Any = None
@@ -71,12 +76,17 @@ class BaseConfusionMetrics(Lifecycle):
             raise ValueError("`groups` was given to a metric that has no use for them. Name the grouping in group_by.")
         if not state.opening and settings.integers_are_ambiguous and _holds_numbers(target):
             warnings.warn(doubts.INDICES_OR_NAMES, stacklevel=2)
+        step = None if self._link is None else self._enter_step()
         if not plan.rows:
             return None
+        if step is not None and (real := self._without_padding(step, batch)) is not batch:
+            plan, batch = state.plans.of_checked(real, alone, state.plan), real
         keys = {} if state.log is None else key_columns(ids, groups, settings.group_by, plan.rows)
         rows = state.add(plan, batch, keys, self._refuse)
         if state.doubts and state.on_host:
             self._voice_doubts()
+        if step is not None and self._of_loader is not None:
+            self._of_loader.update(preds, target, mask=mask, weight=weight, ids=ids, groups=groups)
         return rows
 
     def _refuse(self, batch: Batch, found: Sequence[int]) -> None:
@@ -84,7 +94,8 @@ class BaseConfusionMetrics(Lifecycle):
 
     def _object(self, kinds: Iterable[str], explain: Callable[[], str]) -> None:
         """Raises or warns about invalid values. The message is costly, and only made if it will be shown."""
-        if self._settings.on_invalid != "warn" and not self._only_warned_of.issuperset(kinds):
+        overflow_in_training = _OVERFLOWS.issuperset(kinds) and (link := self._found_link()) and link.training
+        if self._settings.on_invalid != "warn" and not overflow_in_training:
             raise ValueError(explain())
         if not self._warned:
             # Without a registry, Python does not hide the same message in a later epoch.
@@ -112,7 +123,7 @@ class BaseConfusionMetrics(Lifecycle):
         """
         rows, settings, state = self._count(preds, target, mask, weight, ids, groups, True), self._settings, self._state
         self.__dict__["_update_count"] += 1
-        if self.dist_sync_on_step and self.distributed_available_fn():
+        if self.dist_sync_on_step and self._has_other_ranks():
             values = self._values(settings.empty.holding(self._ranks().total_of(state.snapshot_of(rows))))
         elif rows is None or settings.scores_read != {"class sums on any device"}:
             values = self._values(settings.empty.holding(state.snapshot_of(rows)))
@@ -161,6 +172,14 @@ class BaseConfusionMetrics(Lifecycle):
     @eager
     def compute(self) -> Any:
         """The scores since the last reset, over all ranks: a dict of scalar tensors, or one for `scores="f1"`."""
+        entry = lightning_internals.entry_being_read()
+        if entry is not None and entry.metric is self and not self._is_one_number():
+            raise ValueError(
+                "This metric has several scores, so it cannot be logged under one key or inside a MetricCollection. "
+                "Use self.log_dict(metric), or self.log(key, metric[key])."
+            )
+        if entry is not None and entry.loader_index is not None and self._of_loader is not None:
+            return self._of_loader.compute()
         read, areas = self._settings.scores_read, {}
         if self._sorts_on_device() and "more" not in read and not self._syncs():
             areas = self._areas(self._state.scores_on_device())
@@ -176,12 +195,15 @@ class BaseConfusionMetrics(Lifecycle):
             warnings.warn(NO_DATA, stacklevel=3)
         return self._present(values)
 
+    def _is_one_number(self) -> bool:
+        return self._settings.one_tensor and not any(name.only_per_class for name in self._settings.names.values())
+
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "tuple[Figure, Any]":
         """`result().plot(ax)`. Given `val`, what `compute` returned, it plots those scores as torchmetrics does."""
         return self.result().plot(ax) if val is None else self._plot(val, ax)
 
     def _values(self, record: Record) -> dict[str, Any]:
-        values = {key: value(record, name) for key, name in self._settings.names.items()}
+        values = {key: value_or_nan(record, name) for key, name in self._settings.names.items()}
         for name in self._settings.names.values():
             warn_if_doubtful(record, name)
         return values
@@ -194,11 +216,18 @@ class BaseConfusionMetrics(Lifecycle):
 
     def _present(self, values: dict[str, Any]) -> Any:
         settings, device = self._settings, self._state.device
+        first = next(iter(values.values()))
         if settings.one_tensor:
-            return _on_device(next(iter(values.values())), device)
+            return _on_device(first, device)
+        if frames.caller_in(("torchmetrics.wrappers.classwise",), depth=9):  # which would take the keys for values
+            if len(values) > 1 or not first.ndim:
+                raise ValueError("ClasswiseWrapper needs one score for each class, as in scores='f1_per_class'.")
+            return _on_device(first, device)
         scores: dict[str, Any] = {}
         for key, found in values.items():
             scores |= by_class(key, found, settings.empty) if found.ndim else {key: found}
+        if settings.prefix or settings.postfix:
+            scores = {settings.full_key(key): found for key, found in scores.items()}
         return as_tensors(scores, device)
 
     def extra_repr(self) -> str:

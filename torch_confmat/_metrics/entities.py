@@ -6,7 +6,7 @@ from typing import Any, Literal
 from torch_confmat._counting import sentences
 from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
-from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._metrics.settings import BackendName, OnInvalid
 from torch_confmat._result.arguments import Average, Scores
 
 
@@ -47,6 +47,10 @@ class EntityConfusionMetrics(BaseConfusionMetrics):
         weighted: bool = False,
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
         group_by: str | Sequence[str] = (),
+        ignore_empty: bool = False,
+        drop_padding: bool = True,
+        prefix: str = "",
+        postfix: str = "",
         **kwargs: Any,
     ) -> None:
         if refused := {"keep_mistakes", "keep_samples", "curves"} & kwargs.keys():
@@ -54,24 +58,7 @@ class EntityConfusionMetrics(BaseConfusionMetrics):
                 f"{min(refused)} has no meaning for entities, since a row holds any number of them. For the worst rows "
                 "and for paired tests, use group_by='sample'."
             )
-        settings = Settings(
-            task="entities",
-            tag_names=tag_names,
-            scheme=scheme,
-            strict=strict,
-            scores=scores,
-            average=average,
-            ignore_index=ignore_index,
-            class_dim=class_dim,
-            zero_division=zero_division,
-            on_invalid=on_invalid,
-            backend=backend,
-            beta=beta,
-            weighted=weighted,
-            exclude_from_average=exclude_from_average,
-            group_by=group_by,
-        )
-        super().__init__(settings, **kwargs)
+        super().__init__("entities", locals())
 
     def _count(self, preds: Any, target: Any, mask: Any, *more: Any) -> Any:
         if sentences.are_ragged(target):

@@ -48,6 +48,8 @@ def evaluate(
         raise ValueError(f"Unknown task {task!r}. Choose from: {', '.join(map(repr, _METRICS))}.")
     if unknown not in (None, "wrong"):
         raise ValueError(f"unknown must be 'wrong' or None, but is {unknown!r}.")
+    for name in settings.keys() & {"prefix", "postfix", "drop_padding"}:
+        raise ValueError(f"{name} is for a metric that is logged, and would do nothing here. Leave it out.")
     if task == "multilabel" and (positive is not None or unknown):
         raise ValueError("positive and unknown need one class for each row. Multilabel columns hold only 0 and 1.")
     groupings = {} if groups is None else tables.named_columns(groups)
@@ -67,7 +69,9 @@ def evaluate(
     group_by = [*groupings, *labels.listed(settings.get("group_by", ()), "group_by")]
     keeps = ids is not None and np.prod(read.target.shape[2 if task == "multilabel" else 1 :]) == 1
     defaults = {"weighted": weight is not None, "keep_samples": bool(keeps)}
-    metric = _METRICS[task](**defaults | settings | read.settings | {"group_by": group_by, "sync_on_compute": False})
+    metric = _METRICS[task](
+        **defaults | settings | read.settings | {"group_by": group_by, "sync_on_compute": False, "drop_padding": False}
+    )
     metric.update(read.preds, read.target, weight=weight, ids=ids, groups=groupings or None)
     result = metric.result()
     return ConfusionMatrix._of(record_of(result).remarking(read.remark)) if read.remark else result

@@ -1,15 +1,14 @@
 """What the trainers' adapters need of a metric, beyond what is public."""
 
 import contextlib
-import copy
 from typing import Any
 
 import torch
 
 from torch_confmat._counting.faults import by_name
 from torch_confmat._counting.labels import listed
-from torch_confmat._counting.layout import FAULT_NAMES, NAN_SCORE, NO_SCORE
 from torch_confmat._metrics.base import BaseConfusionMetrics
+from torch_confmat._metrics.in_lightning import OneKey
 from torch_confmat._metrics.settings import check_class_keys
 from torch_confmat._metrics.thresholded import BinaryConfusionMetrics, MultilabelConfusionMetrics
 from torch_confmat._statistics.thresholds import check_tunable
@@ -40,9 +39,12 @@ def keys_by_class(metric: BaseConfusionMetrics, per_class: Any) -> list[str]:
 
 
 def empty_copy(metric: BaseConfusionMetrics) -> BaseConfusionMetrics:
-    twin = copy.deepcopy(metric)
-    twin.reset()
-    return twin
+    return metric._empty_copy()
+
+
+def is_ours(logged: Any) -> bool:
+    """Whether a logged value is one of these metrics, or one of its keys."""
+    return isinstance(logged, BaseConfusionMetrics | OneKey)
 
 
 def able_to_tune(metric: BaseConfusionMetrics, score: Any) -> BaseConfusionMetrics:
@@ -53,13 +55,6 @@ def able_to_tune(metric: BaseConfusionMetrics, score: Any) -> BaseConfusionMetri
     if Curves not in twin._settings.needs:
         twin.curves = True
     check_tunable(twin._settings.empty.parse(score))
-    return twin
-
-
-def surviving_overflow(metric: BaseConfusionMetrics) -> BaseConfusionMetrics:
-    """An empty copy that only warns of scores that overflowed. Mixed precision skips such a step, and trains on."""
-    twin = empty_copy(metric)
-    twin._only_warned_of = frozenset(FAULT_NAMES[slot - 1] for slot in (NAN_SCORE, NO_SCORE))
     return twin
 
 

@@ -3,7 +3,8 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from torch_confmat._metrics.setting_attributes import SettingAttributes
 from torch_confmat._metrics.settings import Settings
 from torch_confmat._metrics.state import State, Totals
 from torch_confmat._metrics.sync import Ranks, UnpickledGroup, own_share
+from torch_confmat._steps.trainer_link import DataParallel, TrainerLink
 from torch_confmat._tallies.snapshot import Snapshot
 
 # `MetricCollection` makes metrics share one state if their registered states are ever equal, whatever their settings.
@@ -28,32 +30,60 @@ _SAVE_THE_TOTAL = "To save the total, call state_dict inside `with metric.sync_c
 SYNCED = "The metric is synced, and what it counts now would be lost. Call unsync first."
 
 
+M = TypeVar("M", bound="Lifecycle")
+LOOK: Any = object()  # in place of a link to a Trainer, until one has been looked for
+_OF_A_RUN: dict[str, Any] = {"_link": LOOK, "_logged": None, "_of_loader": None}  # until the next reset
+
+# Arguments of torchmetrics' classification metrics, and what stands for them here.
+_CALLED_OTHERWISE = {
+    "task": "use ConfusionMetrics, BinaryConfusionMetrics or MultilabelConfusionMetrics",
+    "top_k": "ask for a score such as scores='top5_accuracy'",
+    "validate_args": "leave it out, since the checks are always on",
+    "multidim_average": "pass group_by='sample', and ask for a score such as 'f1_mean_sample'",
+    "normalize": "call result().normalized()",
+    "thresholds": "leave it out, since curves choose their own buckets",
+    "num_labels": "use MultilabelConfusionMetrics",
+    "threshold": "use BinaryConfusionMetrics or MultilabelConfusionMetrics",
+    "include_background": "pass exclude_from_average=0 to leave the background out",
+    "per_class": "pass average=None",
+}
+
+
 class Lifecycle(SettingAttributes):
     is_differentiable = False
     full_state_update = False
+    if TYPE_CHECKING:
+        _link: Any  # to the Trainer that runs this epoch; None outside Lightning
+        _logged: Any  # what `compute` gave for Lightning's log, and when
+        _of_loader: Any  # a copy that counts only the loader under way, where each has keys of its own
+        _by_key: Any  # a metric for each key, once one has been asked for
 
-    def __init__(self, settings: Settings, **kwargs: Any) -> None:
+    def __init__(self, task: str, arguments: Mapping[str, Any]) -> None:
+        """`arguments` are the `locals()` of a public constructor."""
+        kwargs = dict(arguments["kwargs"])
+        for name in kwargs.keys() & _CALLED_OTHERWISE.keys():
+            raise ValueError(f"{name}= is an argument of torchmetrics. Here, {_CALLED_OTHERWISE[name]}.")
+        settings = Settings.of_constructor(task, {"keep_mistakes": kwargs.pop("keep_mistakes", 0), **arguments})
         super().__init__(**kwargs)
-        self._settings = settings
-        self._state = self._new_state(torch.empty(0, device=self._device).device)
+        self._start(settings, torch.empty(0, device=self._device).device, None)
         self._own_state: State | None = None  # this rank's, while `_state` holds the total
         self._warned = False
         self.add_state(_MARKER, torch.tensor(float("nan"), device="cpu"))
 
+    def _start(self, settings: Settings, device: torch.device, counted: Snapshot | None) -> None:
+        # The base class's wrappers cost more than a small update, and its cache lets a rank skip a sync.
+        for wrapped in ("update", "compute"):
+            self.__dict__.pop(wrapped, None)
+        self.__dict__.update(_OF_A_RUN, _settings=settings, _by_key=None)
+        self._state = self._new_state(device, counted)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == _MARKER and name in self.__dict__:
+        if name == _MARKER and self.__dict__.get(name, value) is not value:
             raise TorchMetricsUserError(
                 f"{type(self).__name__} cannot share its state, as explicit compute_groups or a Running wrapper ask. "
                 "One metric gives any number of scores: list them in scores=."
             )
         super().__setattr__(name, value)
-
-    # The base class's wrappers cost more than a small update, and its cache lets a rank skip a sync that others enter.
-    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
-        return update
-
-    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
-        return compute
 
     def _new_state(self, device: torch.device, start: Snapshot | None = None) -> State:
         return State(self._settings, device, start)
@@ -70,6 +100,21 @@ class Lifecycle(SettingAttributes):
                 raise TorchMetricsUserError(SYNCED)
             self._state = State(settings, state.device, state.snapshot() if self._update_count else None)
         self._settings = self._state.settings = settings
+        if name in ("scores", "average", "class_names", "num_classes", "num_labels", "tag_names", "ignore_index"):
+            self._by_key = self._logged = None
+
+    def clone(self: M, prefix: str | None = None, postfix: str | None = None) -> M:
+        """A copy with the same counts, and with another `prefix` or `postfix` if one is given."""
+        twin = copy.deepcopy(self)
+        for name, value in (("prefix", prefix), ("postfix", postfix)):
+            if value is not None:
+                twin._reconfigure(name, replace(twin._settings, **{name: value}))  # type: ignore[arg-type]
+        return twin
+
+    def _empty_copy(self: M) -> M:
+        twin = self.clone()
+        twin.reset()
+        return twin
 
     @eager
     def reset(self) -> None:
@@ -77,15 +122,35 @@ class Lifecycle(SettingAttributes):
         if self._is_synced:
             self.unsync()
         self._state.clear()
-        self._update_count, self._forward_cache, self._warned = 0, None, False
+        self.__dict__.update(_OF_A_RUN, _update_count=0, _forward_cache=None, _warned=False)
 
     # Across ranks
 
+    def _found_link(self) -> TrainerLink | None:
+        """To the Trainer that this epoch was counted under. A rank that has had no batch looks for it now."""
+        return self._link if isinstance(self._link, TrainerLink) else TrainerLink.find()
+
+    def _data_parallel(self) -> DataParallel | None:
+        """The Trainer's ranks, unless the user has said how to sync."""
+        link = self._found_link() if self.process_group is None and self.dist_sync_fn is None else None
+        return None if link is None else link.ranks
+
     def _ranks(self, gather: Callable[..., Any] | None = None, group: Any = None) -> Ranks:
-        return Ranks(group or self.process_group, gather or self.dist_sync_fn, self._state)
+        trainers = self._data_parallel()
+        return Ranks(
+            group or (trainers.group if trainers else self.process_group), gather or self.dist_sync_fn, self._state
+        )
+
+    def _has_other_ranks(self) -> bool:
+        return self.distributed_available_fn() and ((trainers := self._data_parallel()) is None or trainers.size > 1)
 
     def _syncs(self) -> bool:
-        return self.sync_on_compute and not self._is_synced and self.distributed_available_fn()
+        return self.sync_on_compute and not self._is_synced and self._has_other_ranks()
+
+    def _own_share(self) -> packing.Share:
+        if not (self.sync_on_compute and self._has_other_ranks()):
+            return packing.Share()
+        return own_share(trainers.group if (trainers := self._data_parallel()) else self.process_group)
 
     def _total(self) -> Snapshot:
         return self._ranks().total() if self._syncs() else self._state.snapshot()
@@ -103,7 +168,8 @@ class Lifecycle(SettingAttributes):
         """Replaces the state with the total of all ranks, until `unsync`. Every rank must call it."""
         if self._is_synced and should_sync:
             raise TorchMetricsUserError("The metric has already been synced.")
-        if should_sync and (distributed_available or self.distributed_available_fn)():
+        available = distributed_available or (self.distributed_available_fn if process_group else self._has_other_ranks)
+        if should_sync and available():
             total = self._ranks(dist_sync_fn, process_group).total()
             self._own_state, self._state = self._state, self._new_state(self._state.device, total)
             self._is_synced = True
@@ -123,8 +189,7 @@ class Lifecycle(SettingAttributes):
         return self._pack(self._state)
 
     def _pack(self, state: State) -> dict[str, Tensor]:
-        whole = not self.sync_on_compute or (self._is_synced and state is self._state)
-        share = packing.Share() if whole else own_share(self.process_group)
+        share = packing.Share() if self._is_synced and state is self._state else self._own_share()
         return packing.pack(state.snapshot(), self._settings, share)
 
     def _pack_for_checkpoint(self, state: State) -> dict[str, Tensor]:
@@ -148,6 +213,10 @@ class Lifecycle(SettingAttributes):
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Lifecycle":
         """Follows a move to another device, and ignores a change of dtype."""
         device = fn(torch.empty(0, dtype=torch.uint8, device=self._state.device)).device
+        if device.type != "meta":  # a wrapper that shares this state then finds it moved, and assigns the same tensor
+            self.__dict__[_MARKER] = fn(self.__dict__[_MARKER])
+        if self._link is None:  # a Trainer moves its module before it runs
+            self._link = LOOK
         if device != self._state.device:
             if self._is_synced:
                 self._own_state = self._own_state and self._moved(self._own_state, device)
@@ -206,7 +275,7 @@ class Lifecycle(SettingAttributes):
     def _restore(self, tensors: Mapping[str, Any]) -> None:
         """Only one rank takes the counts, or the next sync would multiply them."""
         snapshot, theirs = packing.unpack(tensors, self._settings)
-        ours = own_share(self.process_group) if self.sync_on_compute else packing.Share()
+        ours = self._own_share()
         self.reset()
         if theirs.rank % ours.world == ours.rank:
             self._state.absorb(snapshot)
@@ -222,24 +291,37 @@ class Lifecycle(SettingAttributes):
         # The state goes as arrays: a tensor that is handed to spawned processes is shared by all of them.
         state = self._own_state or self._state
         fields = super().__getstate__() | {"_own_state": None, "_is_synced": False, "_forward_cache": None}
-        fields["_settings"] = self._settings.as_dict()
+        fields = {name: value for name, value in fields.items() if name not in (*_OF_A_RUN, "_by_key")}
+        fields["_modules"] = {name: each for name, each in self._modules.items() if name != "keyed_scores"}
+        fields["_settings"] = _SharedByCopies(self._settings, (dict, (self._settings.as_dict(),)))
+        fields[_MARKER] = self._defaults[_MARKER]
         tensors = self._pack_for_checkpoint(state) if self._has_data(state) else {}
         fields["_state"] = {key: tensor.numpy() for key, tensor in tensors.items()}
         fields["_device"] = torch.empty(0, device=state.device)  # as a tensor, so that map_location applies
         if self.process_group is not None:
-            fields["process_group"] = UnpickledGroup()
+            fields["process_group"] = _SharedByCopies(self.process_group, (UnpickledGroup, ()))
         return fields
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {name: each.value if isinstance(each, _SharedByCopies) else each for name, each in state.items()}
         state = pickles.upgraded_metric(state)
-        super().__setstate__(state | {"_settings": Settings(**state["_settings"])})
-        self._device = state["_device"].device
+        settings = state["_settings"] if isinstance(state["_settings"], Settings) else Settings(**state["_settings"])
+        super().__setstate__(state | {"_settings": settings, "_device": state["_device"].device})
         tensors = {key: torch.from_numpy(array) for key, array in state["_state"].items()}
-        self._state = self._new_state(self._device, packing.unpack(tensors, self._settings)[0] if tensors else None)
+        self._start(settings, self._device, packing.unpack(tensors, settings)[0] if tensors else None)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Lifecycle":
-        twin = memo[id(self)] = type(self).__new__(type(self))
-        memo[id(self.class_names)] = self.class_names  # immutable, and there may be a million
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        twin.process_group = self.process_group
-        return twin
+
+class _SharedByCopies:
+    """A value that a deep copy shares, and that a pickle holds in another form.
+
+    The metric itself has no `__deepcopy__`, since a wrapper that forwards attributes would take it for its own.
+    """
+
+    def __init__(self, value: Any, pickled: tuple[Any, ...]) -> None:
+        self.value, self._pickled = value, pickled
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled

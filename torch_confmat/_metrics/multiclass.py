@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
-from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._metrics.settings import BackendName, OnInvalid
 from torch_confmat._result.arguments import Average, Scores
 from torch_confmat._statistics.scores import HEADLINE
 
@@ -25,7 +25,7 @@ class ConfusionMetrics(BaseConfusionMetrics):
         class_names: Distinct names in class order, or a mapping between names and indices.
         scores: What `compute` returns: one tensor for a name, and a dict for a list of names or for a mapping
             from each key to a name. A `Score` goes wherever a name goes.
-        average: "macro", "micro", "weighted", or None for a key per class such as `f1/cat`.
+        average: "macro" (which "auto" means), "micro", "weighted", or None for a key per class such as `f1/cat`.
         ignore_index: Positions with this target are left out.
         class_dim: The class axis of scores. Left unset it is axis 1, unless the last axis would fit too.
         zero_division: The score of a class that was seen but whose ratio is 0/0.
@@ -41,6 +41,10 @@ class ConfusionMetrics(BaseConfusionMetrics):
         group_by: One or several groupings, such as "patient", whose keys `update` takes as `groups`. The grouping
             "sample" needs none: each row is a group.
         keep_samples: Keep every row, with the `ids` given to `update`.
+        ignore_empty: In a score over groups, leave out a class that a group's target lacks, as MONAI's Dice does.
+        drop_padding: Inside a Lightning step, leave out the sampler's repeats. False is for a step that reorders rows.
+        prefix: Goes before each key of `compute` and `log_dict`.
+        postfix: Goes after each.
         **kwargs: Passed on to `torchmetrics.Metric`.
     """
 
@@ -50,7 +54,7 @@ class ConfusionMetrics(BaseConfusionMetrics):
         *,
         class_names: ClassNames | None = None,
         scores: Scores = HEADLINE,
-        average: Average | None = "macro",
+        average: Average | None = "auto",
         ignore_index: int | None = None,
         class_dim: int | None = None,
         zero_division: float = 0.0,
@@ -65,27 +69,10 @@ class ConfusionMetrics(BaseConfusionMetrics):
         curves: bool = False,
         group_by: str | Sequence[str] = (),
         keep_samples: bool = False,
+        ignore_empty: bool = False,
+        drop_padding: bool = True,
+        prefix: str = "",
+        postfix: str = "",
         **kwargs: Any,
     ) -> None:
-        settings = Settings(
-            task="multiclass",
-            num_classes=num_classes,
-            class_names=class_names,
-            scores=scores,
-            average=average,
-            ignore_index=ignore_index,
-            class_dim=class_dim,
-            zero_division=zero_division,
-            on_invalid=on_invalid,
-            backend=backend,
-            beta=beta,
-            weighted=weighted,
-            from_logits=from_logits,
-            soft_targets=soft_targets,
-            curves=curves,
-            group_by=group_by,
-            keep_samples=keep_samples,
-            exclude_from_average=exclude_from_average,
-            keep_mistakes=keep_mistakes,
-        )
-        super().__init__(settings, **kwargs)
+        super().__init__("multiclass", locals())

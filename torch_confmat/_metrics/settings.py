@@ -38,6 +38,7 @@ from torch_confmat._tallies.span_errors import SpanErrors
 OnInvalid = Literal["raise", "warn"]
 BackendName = Literal["auto", "bincount", "numba", "triton"]
 MAX_CLASS_KEYS = 100_000
+_SWITCHES = ("weighted", "curves", "keep_samples", "strict", "ignore_empty", "drop_padding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,19 @@ class Settings:
     scheme: str = "IOB2"
     strict: bool = False
     positive: Any = None
+    ignore_empty: bool = False
+    drop_padding: bool = True
+    prefix: str = ""
+    postfix: str = ""
     names_were_mapped: bool = False  # no argument: whether the user gave class_names with their indices
+
+    @classmethod
+    def of_constructor(cls, task: Any, given: Mapping[str, Any]) -> "Settings":
+        """From a constructor's arguments by name."""
+        given = {"num_classes": 2 if task == "binary" else given.get("num_labels"), **given}
+        settings = cls(task=task, **{field.name: given[field.name] for field in fields(cls) if field.name in given})
+        arguments.refuse_idle_average(settings.names.values(), given["average"], settings.layout.kind)
+        return settings
 
     def __post_init__(self) -> None:
         self._settle_classes()
@@ -95,7 +108,7 @@ class Settings:
         self._set(positive=None if self.positive is None else classes.find(self.positive))
 
     def _settle_counting(self) -> None:
-        for name in ("weighted", "curves", "keep_samples", "strict", *["from_logits"] * (self.from_logits is not None)):
+        for name in (*_SWITCHES, *["from_logits"] * (self.from_logits is not None)):
             if getattr(self, name) not in (True, False, None):
                 raise TypeError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
             self._set(**{name: bool(getattr(self, name))})
@@ -104,6 +117,11 @@ class Settings:
                 raise ValueError(
                     f"Unknown {name} {getattr(self, name)!r}. Choose from: {', '.join(map(repr, choices))}."
                 )
+        if isinstance(several(self.ignore_index, "ignore_index"), list):
+            raise TypeError(
+                f"ignore_index is one integer, but is {self.ignore_index!r}. Leave other targets out with update's "
+                "mask, or keep a class such as the background out of the averages with exclude_from_average."
+            )
         for name in ("ignore_index", "class_dim", "keep_mistakes"):
             if getattr(self, name) is not None or name == "keep_mistakes":
                 self._set(**{name: integer(name, getattr(self, name))})
@@ -123,7 +141,11 @@ class Settings:
             self._set(scores={str(key): name for key, name in self.scores.items()})
         elif (names := several(self.scores, "scores")) is not None:
             self._set(scores=grammar.by_key(names))
+        self._set(average=grammar.settled(self.average, self.task == "entities"))
         grammar.check_average(self.average)
+        self._set(prefix=self.prefix or "", postfix=self.postfix or "")  # a MetricCollection takes None too
+        if not (isinstance(self.prefix, str) and isinstance(self.postfix, str)):
+            raise TypeError(f"prefix and postfix must be strings, but are {self.prefix!r} and {self.postfix!r}.")
         if not self.names:
             grammar.parse("", self.average, self.layout, self.policy)
         if not self.one_tensor and any(name.per_class(self.layout.kind) for name in self.names.values()):
@@ -132,6 +154,8 @@ class Settings:
     def _refuse_what_has_no_meaning(self) -> None:
         if self.task == "multilabel" and self.keep_mistakes:
             raise ValueError("keep_mistakes needs one prediction per row. For multilabel, use keep_samples=True.")
+        if self.ignore_empty and not self.group_by:
+            raise ValueError("ignore_empty is for scores over groups. Pass group_by, such as 'sample' for each image.")
         if any(kind.needs_from_logits for kind in self.needs) and self.from_logits is None:
             raise ValueError(
                 "Curves, calibration and losses need to know whether the scores are logits or probabilities. Construct "
@@ -159,6 +183,9 @@ class Settings:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     # What follows from them
+
+    def full_key(self, key: str) -> str:
+        return f"{self.prefix}{key}{self.postfix}"
 
     @cached_property
     def layout(self) -> Layout:
@@ -213,7 +240,8 @@ class Settings:
         scores = self.scores if isinstance(self.scores, dict) else grammar.by_key([self.scores])
         own = {key: row_of(each, key) for key, each in scores.items() if isinstance(each, Score)}
         texts = {key: key if key in own else each for key, each in scores.items()}
-        return {key: grammar.parse(text, self.average, self.layout, self.policy, own) for key, text in texts.items()}
+        names = {key: grammar.parse(text, self.average, self.layout, self.policy, own) for key, text in texts.items()}
+        return {key: name._replace(ignore_empty=self.ignore_empty) for key, name in names.items()}
 
     @cached_property
     def one_tensor(self) -> bool:
@@ -284,7 +312,7 @@ class Settings:
         own = tuple(
             (key, name.row) for key, name in self.names.items() if isinstance(name.row, OwnRow) and key == name.text
         )
-        asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average, own)
+        asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average, own, self.ignore_empty)
         threshold = None if self.from_logits is None else self.threshold  # labels were not counted at any
         names = self.rules.classes.all_names[::-1] if self.positive == 0 else self.class_names
         return Record(counts, names, self.policy, threshold=threshold, asked=asked)

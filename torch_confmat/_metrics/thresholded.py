@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from torch_confmat._counting.classes import ClassNames, ClassRef
 from torch_confmat._metrics.base import BaseConfusionMetrics
-from torch_confmat._metrics.settings import BackendName, OnInvalid, Settings
+from torch_confmat._metrics.settings import BackendName, OnInvalid
 from torch_confmat._result.arguments import Average, Scores
 from torch_confmat._statistics.scores import HEADLINE
 
@@ -38,7 +38,7 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         class_names: ClassNames | None = None,
         positive: ClassRef | None = None,
         scores: Scores = HEADLINE,
-        average: Average | None = "macro",
+        average: Average | None = "auto",
         ignore_index: int | None = None,
         zero_division: float = 0.0,
         on_invalid: OnInvalid = "raise",
@@ -51,31 +51,13 @@ class BinaryConfusionMetrics(BaseConfusionMetrics):
         curves: bool = False,
         group_by: str | Sequence[str] = (),
         keep_samples: bool = False,
+        ignore_empty: bool = False,
+        drop_padding: bool = True,
+        prefix: str = "",
+        postfix: str = "",
         **kwargs: Any,
     ) -> None:
-        settings = Settings(
-            task="binary",
-            num_classes=2,
-            positive=positive,
-            class_names=class_names,
-            scores=scores,
-            average=average,
-            ignore_index=ignore_index,
-            class_dim=class_dim,
-            zero_division=zero_division,
-            on_invalid=on_invalid,
-            backend=backend,
-            beta=beta,
-            weighted=weighted,
-            from_logits=from_logits,
-            soft_targets=soft_targets,
-            curves=curves,
-            group_by=group_by,
-            keep_samples=keep_samples,
-            keep_mistakes=keep_mistakes,
-            threshold=threshold,
-        )
-        super().__init__(settings, **kwargs)
+        super().__init__("binary", locals())
 
 
 class MultilabelConfusionMetrics(BaseConfusionMetrics):
@@ -106,7 +88,7 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics):
         threshold: float | Sequence[float] | Any = 0.5,
         class_names: ClassNames | None = None,
         scores: Scores = HEADLINE,
-        average: Average | None = "macro",
+        average: Average | None = "auto",
         ignore_index: int | None = None,
         class_dim: int | None = None,
         zero_division: float = 0.0,
@@ -119,28 +101,10 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics):
         curves: bool = False,
         group_by: str | Sequence[str] = (),
         keep_samples: bool = False,
+        ignore_empty: bool = False,
+        drop_padding: bool = True,
+        prefix: str = "",
+        postfix: str = "",
         **kwargs: Any,
     ) -> None:
-        settings = Settings(
-            task="multilabel",
-            num_classes=num_labels,
-            keep_mistakes=kwargs.pop("keep_mistakes", 0),
-            class_names=class_names,
-            scores=scores,
-            average=average,
-            ignore_index=ignore_index,
-            class_dim=class_dim,
-            zero_division=zero_division,
-            on_invalid=on_invalid,
-            backend=backend,
-            beta=beta,
-            weighted=weighted,
-            from_logits=from_logits,
-            soft_targets=soft_targets,
-            curves=curves,
-            group_by=group_by,
-            keep_samples=keep_samples,
-            exclude_from_average=exclude_from_average,
-            threshold=threshold,
-        )
-        super().__init__(settings, **kwargs)
+        super().__init__("multilabel", locals())

@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -20,10 +20,10 @@ from torch_confmat._tallies.keys import SAMPLE
 
 NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
 _CLINICAL = ("sensitivity", "specificity", "ppv", "npv", "fpr", "fnr", "positive_likelihood", "negative_likelihood")
-Average = Literal["macro", "micro", "weighted"]
+Average = Literal["auto", "macro", "micro", "weighted", "none"]
 ScoreRef = str | Score
 Scores = ScoreRef | Sequence[ScoreRef] | Mapping[str, ScoreRef]
-Default = Literal["auto", "macro", "micro", "weighted"]
+Default = Average
 
 
 def public(values: Any) -> Any:
@@ -52,6 +52,7 @@ def about(
     parsed = record.parse(name, average if of is None else None)
     if of is not None and not parsed.per_class(record.layout.kind):
         raise ValueError(f"{name!r} is one number for all classes, so it has no value of {of!r}. Try 'recall' or 'f1'.")
+    refuse_idle_average([parsed], average if average == "macro" else "auto", record.layout.kind)
     if record.total == 0:
         warnings.warn(NO_DATA, stacklevel=3)
     if average == "auto":
@@ -65,9 +66,21 @@ def one_number(record: Record, name: ScoreRef, average: str | None, of: ClassRef
         _, parsed, index = about(record, name, None, of=of)
         return parsed.of_class(index)
     parsed = record.parse(name, average)
+    refuse_idle_average([parsed], average if average == "macro" else "auto", record.layout.kind)
     if parsed.per_class(record.layout.kind):
         raise ValueError(f"This needs one number, but {name!r} has one for each class. Name an average.")
     return parsed
+
+
+def refuse_idle_average(names: Collection[Name], average: str | None, kind: str) -> None:
+    """In torchmetrics, macro accuracy is the mean recall. Here that average would do nothing."""
+    idle = {"multiclass": ("macro", None, "none"), "multilabel": (None, "none")}.get(kind, ())
+    accuracies = [name.base for name in names if name.base == "accuracy" or name.k]
+    if average in idle and accuracies and not any(name.row.by_class(kind) for name in names):
+        raise ValueError(
+            f"{accuracies[0]} is a share of all samples, so average={average!r} would do nothing. Leave it out. For "
+            "the mean over the classes, ask for 'balanced_accuracy', and for each class's, 'recall' with average=None."
+        )
 
 
 def warn_if_doubtful(record: Record, name: Name) -> None:

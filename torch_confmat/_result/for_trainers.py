@@ -9,11 +9,11 @@ from torch_confmat._result import saved
 from torch_confmat._result.arguments import warn_if_doubtful
 from torch_confmat._result.evaluations import thinned
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
-from torch_confmat._statistics.by_group import value
+from torch_confmat._statistics.by_group import value, value_or_nan
 from torch_confmat._statistics.record import Record
 
 
-def by_class(key: str, values: np.ndarray, record: Record, labels: Sequence[str] | None = None) -> dict[str, Any]:
+def by_class(key: str, values: Any, record: Record, labels: Sequence[str] | None = None) -> dict[str, Any]:
     classes = enumerate(zip(labels or record.all_names(), values, strict=True))
     return {f"{key}/{label}": each for index, (label, each) in classes if index != record.policy.ignored}
 
@@ -24,7 +24,7 @@ def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
     names = {key: name for key, name in record.asked_names().items() if not name.only_per_class}
     for name in names.values():
         warn_if_doubtful(record, name)
-    return {key: float(value(record, name)) for key, name in names.items()}
+    return {key: float(value_or_nan(record, name)) for key, name in names.items()}
 
 
 def class_scores(

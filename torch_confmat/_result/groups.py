@@ -33,7 +33,8 @@ class Groups(Mapping[Key, Any]):
     """A mapping from each group's key to its `ConfusionMatrix`. It prints worst first.
 
     In a group, a class that is absent from both target and prediction scores NaN and is left out of the means. One that
-    is absent from the target but predicted scores 0; `ignore_empty=True` leaves that out too.
+    is absent from the target but predicted scores 0; `ignore_empty=True` leaves that out too. Its default is the
+    metric's own.
 
     >>> from torch_confmat import evaluate
     >>> sites = evaluate(preds=[0, 1, 1, 1], target=[0, 1, 0, 1], groups={"site": ["a", "a", "b", "b"]}).by("site")
@@ -67,7 +68,7 @@ class Groups(Mapping[Key, Any]):
         return len(self._by_group.keys)
 
     def _name(
-        self, text: ScoreRef | None, average: str | None, one_number: bool = False, ignore_empty: bool = False
+        self, text: ScoreRef | None, average: str | None, one_number: bool = False, ignore_empty: bool | None = None
     ) -> Name:
         """As the name of a score over these groups, which is their mean unless it says otherwise."""
         record, grouping = self._by_group.record, self._by_group.name
@@ -77,9 +78,10 @@ class Groups(Mapping[Key, Any]):
             name = arguments.one_number(record, text, average) if one_number else record.parse(text, average)
         if name.grouping not in (None, grouping) or (one_number and name.across not in (None, "mean")):
             raise ValueError(f"Give the score of one group, such as {name.base!r}, not {text!r}.")
+        ignore_empty = name.ignore_empty if ignore_empty is None else ignore_empty
         return name._replace(across=name.across or "mean", grouping=grouping, ignore_empty=ignore_empty)
 
-    def score(self, name: ScoreRef, average: Default | None = "auto", *, ignore_empty: bool = False) -> Any:
+    def score(self, name: ScoreRef, average: Default | None = "auto", *, ignore_empty: bool | None = None) -> Any:
         """The mean over the groups of each one's score, or what a name such as "dice_median_site" asks for."""
         return public(value(self._by_group.record, self._name(name, average, False, ignore_empty)))
 
@@ -89,7 +91,7 @@ class Groups(Mapping[Key, Any]):
         average: Default | None = "auto",
         level: float = 0.95,
         *,
-        ignore_empty: bool = False,
+        ignore_empty: bool | None = None,
         seed: int = 0,
     ) -> tuple[Any, Any]:
         """Of that mean, by resampling the groups."""
@@ -98,7 +100,7 @@ class Groups(Mapping[Key, Any]):
         return public(bounds[0]), public(bounds[1])
 
     def worst(
-        self, k: int = 5, score: ScoreRef | None = None, average: Default = "auto", *, ignore_empty: bool = False
+        self, k: int = 5, score: ScoreRef | None = None, average: Default = "auto", *, ignore_empty: bool | None = None
     ) -> list[GroupScore]:
         """The `k` worst groups, worst first. The default score is the one that the groups print."""
         by_group, name = self._by_group, self._name(score, average, True, ignore_empty)
@@ -106,9 +108,9 @@ class Groups(Mapping[Key, Any]):
         order = order[~np.isnan(values[order])][: arguments.how_many(k)]
         return [*map(GroupScore, *(each[order].tolist() for each in (by_group.keys, values, by_group.sizes)))]
 
-    def to_pandas(self, *, ignore_empty: bool = False, escape_formulas: bool = False) -> "DataFrame":
+    def to_pandas(self, *, ignore_empty: bool | None = None, escape_formulas: bool = False) -> "DataFrame":
         """A line for each group, worst first, with its size and scores. Needs the `pandas` extra."""
-        return groups.frame(self._by_group, ignore_empty, escape_formulas)
+        return groups.frame(self._by_group, self._name(None, None, False, ignore_empty).ignore_empty, escape_formulas)
 
     def plot(self, ax: "Axes | None" = None, *, score: ScoreRef | None = None) -> "tuple[Figure, Axes]":
         """The spread of the groups' scores. Needs the `plot` extra."""

@@ -1,6 +1,7 @@
 """Scores of each group, and the value of any score name."""
 
 import math
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from torch_confmat._statistics.counts import Counts, UnitCounts, UnitSums
 from torch_confmat._statistics.names import Name
-from torch_confmat._statistics.own_scores import OwnRow
+from torch_confmat._statistics.own_scores import OwnRow, ScoreFailed
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import Ranking, divide
 from torch_confmat._statistics.units import Units
@@ -126,6 +127,15 @@ def value(record: Record, name: Name) -> np.ndarray:
     return across(name, values, np.ones((len(values), 1)))[0]
 
 
+def value_or_nan(record: Record, name: Name) -> np.ndarray:
+    """For a run, which a user's function that fails on one epoch's counts must not end."""
+    try:
+        return value(record, name)
+    except ScoreFailed as error:
+        warnings.warn(f"{error}. It is NaN here, and the run goes on.", stacklevel=3)
+        return np.array(math.nan)
+
+
 def over_folds(record: Record, name: Name) -> Name | None:
     """The mean over folds of a ranking score. Each fold has its own model, so pooling their scores is another thing."""
     folds = [grouping for grouping in record.groupings if "fold" in grouping.lower()]
@@ -149,7 +159,7 @@ def asked_values(record: Record) -> dict[str, tuple[Name, float]]:
     found = {}
     for key, name in record.asked_names().items():
         try:
-            found[key] = name, float(value(record, name))
+            found[key] = name, float(value_or_nan(record, name))
         except NotKept:
             continue
     return found

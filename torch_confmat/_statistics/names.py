@@ -65,7 +65,12 @@ class Name(NamedTuple):
 
 
 def default_average(policy: Policy) -> str:
-    return "micro" if policy.entities else "macro"
+    return settled("auto", policy.entities)
+
+
+def settled(average: Any, entities: bool) -> Any:
+    """Without the other spellings: "auto", and torchmetrics' "none"."""
+    return ("micro" if entities else "macro") if average == "auto" else None if average == "none" else average
 
 
 def check_average(average: Any) -> None:
@@ -84,7 +89,7 @@ def by_key(scores: Iterable[Any]) -> dict[str, Any]:
 
 def parse(text: Any, average: str | None, layout: Layout, policy: Policy, own: Mapping[str, Row] | None = None) -> Name:
     """Refuses a name that has no meaning for this kind of counts. `own` holds the user's scores, by key."""
-    average, own = default_average(policy) if average == "auto" else average, own or {}
+    average, own = settled(average, policy.entities), own or {}
     check_average(average)
     if isinstance(text, Score):
         keys = (key for key, row in own.items() if isinstance(row, OwnRow) and row.function is text.function)

@@ -16,6 +16,10 @@ from torch_confmat._statistics.scorer import Row, Scorer
 from torch_confmat._tallies.rows import NotKept
 
 
+class ScoreFailed(ValueError):
+    """A user's function raised, or gave no number."""
+
+
 class Score:
     """A score of your own. It goes wherever a score's name goes.
 
@@ -96,11 +100,11 @@ class OwnRow(Row):
         try:
             found = self.function(counts.tensor(counts.values.astype(np.float64)))
         except Exception as error:
-            raise ValueError(f"The score {self.key!r} raised {type(error).__name__}: {error}") from error
+            raise ScoreFailed(f"The score {self.key!r} raised {type(error).__name__}: {error}") from error
         if isinstance(found, Tensor | np.ndarray) and math.prod(found.shape) == 1:
             found = found.item()
         if not isinstance(found, numbers.Real):
-            raise TypeError(f"The score {self.key!r} must return one number, but returned {found!r}.")
+            raise ScoreFailed(f"The score {self.key!r} must return one number, but returned {found!r}")
         return float(found)
 
 

@@ -33,6 +33,7 @@ class Asked(NamedTuple):
     scores: tuple[tuple[str, str], ...] = tuple(zip(HEADLINE, HEADLINE, strict=True))
     average: str | None = "macro"
     own: tuple[tuple[str, Any], ...] = ()  # the rows of the user's own, by key
+    ignore_empty: bool = False  # for scores over groups
 
 
 class Confusion(NamedTuple):
@@ -144,7 +145,8 @@ class Record:
         return Mistakes.among(limit or max(1, len(rows)), self.samples.ids[rows], cells, margins)
 
     def parse(self, name: Any, average: str | None = "auto") -> Name:
-        return grammar.parse(name, average, self.layout, self.policy, dict(self.asked.own))
+        parsed = grammar.parse(name, average, self.layout, self.policy, dict(self.asked.own))
+        return parsed._replace(ignore_empty=True) if self.asked.ignore_empty else parsed
 
     def own_version(self, name: Name) -> Name:
         """Of another record's score. A user's score that was loaded holds only for its own counts."""

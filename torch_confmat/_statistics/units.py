@@ -85,7 +85,12 @@ class Units:
             yield name.row.value(self._scorer(slice(first, first + step), self.own_policy(name)), name.average)
 
     def own_policy(self, name: Name | None = None) -> Policy:
-        return replace(self.record.policy, empty="no target" if name and name.ignore_empty else "absent")
+        policy = self.record.policy
+        if name.ignore_empty if name else self.record.asked.ignore_empty:
+            return replace(policy, empty="no target")
+        # A `zero_division` above 0 says what a group with nothing to find and nothing found is to score.
+        scored = policy.zero_division > 0 and self.record.layout.kind != "multiclass"
+        return replace(policy, empty="keep" if scored else "absent")
 
     def _scorer(self, weights: Weights, policy: Policy) -> Scorer:
         return Scorer(Weighted(self.counts, weights), policy, lambda kind: kind(self._tally(kind).under(weights)))

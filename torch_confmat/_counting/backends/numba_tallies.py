@@ -22,7 +22,7 @@ def count_rivals(scores: ndarray, actual: ndarray, most: int) -> ndarray:
             ahead = np.int32(ahead + np.int32(earlier[c] >= own))
         for c in range(len(later) if ahead < most else 0):
             ahead = np.int32(ahead + np.int32(later[c] > own))
-        rivals[i] = min(ahead, most)
+        rivals[i] = ahead if ahead < most else most
     return rivals
 
 

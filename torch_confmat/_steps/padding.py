@@ -1,5 +1,6 @@
 """Finds the rows that a sampler repeats to give every rank the same number."""
 
+import contextlib
 import warnings
 import weakref
 from typing import Any, NamedTuple
@@ -49,9 +50,9 @@ DROPS_TAIL = (
 )
 
 
-def plan(loader: Any) -> Plan:
+def plan(loader: Any, ranks: int) -> Plan:
     def unknown(cause: str) -> Plan:
-        return Plan(doubt=inexact(cause) if world_size() > 1 else None)
+        return Plan(doubt=inexact(cause) if ranks > 1 else None)
 
     if type(loader).__name__ == "_FabricDataLoader":
         loader = loader._dataloader
@@ -135,9 +136,15 @@ def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
     """
     if isinstance(dataloader, list | tuple | dict):
         raise TypeError("real_rows takes one loader. Of several, pass the one that this batch came from.")
-    known = plan(dataloader)
+    if dataloader is None:
+        raise TypeError(
+            "real_rows got None for its loader. Pass the one that this batch came from. Inside a Lightning step, "
+            "leave the mask out: the metric finds the padding by itself."
+        )
+    known = plan(dataloader, world_size())
     if (known.doubt or known.drops_tail) and dataloader not in _warned:
-        _warned.add(dataloader)
+        with contextlib.suppress(TypeError):  # some iterables take no weak reference
+            _warned.add(dataloader)
         warnings.warn(known.doubt or DROPS_TAIL, stacklevel=2)
     if known.batch_size == 0:
         return torch.tensor(True, device="cpu")
