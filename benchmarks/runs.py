@@ -4,6 +4,7 @@ import argparse
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from benchmarks.measure import duration, in_fresh_process, resident_bytes, secon
 from torch_confmat import ConfusionMatrix, compare_runs, evaluate
 
 ROWS, CLASSES, SITES = 1000, 10, 5
-Train = Callable[..., ConfusionMatrix]
+Train = Callable[..., Any]
 
 
 def percent(outcomes: list[bool]) -> str:
@@ -34,11 +35,26 @@ def test_set(random: np.random.Generator) -> Callable[[], Train]:
     def method(own_rows: float = 0.0) -> Train:
         knack = random.normal(0, own_rows, ROWS)
 
-        def train(gain: float = 0.0, lost_class: float = 0.0) -> ConfusionMatrix:
+        def predict(gain: float, lost_class: float) -> np.ndarray:
             luck = random.normal(0, 0.04) + random.normal(0, 0.15, CLASSES)[target] + random.normal(0, 0.5, ROWS)
             right = 1.2 + gain + ease + knack + luck - lost_class * (target == 0) > 0
-            preds = np.where(right, target, (target + random.integers(1, CLASSES, ROWS)) % CLASSES)
-            return evaluate(preds=preds, target=target, ids=np.arange(ROWS), groups={"site": site})
+            return np.where(right, target, (target + random.integers(1, CLASSES, ROWS)) % CLASSES)
+
+        def train(
+            gain: float = 0.0,
+            lost_class: float = 0.0,
+            weights: np.ndarray | None = None,
+            keep: bool = True,
+            by_class: bool = False,
+            folds: int = 0,
+        ) -> Any:
+            ids, weights = np.arange(ROWS), weights * (1 + target) ** 2 if by_class else weights
+            if not folds:
+                kept = {"ids": ids, "groups": {"site": site}} if keep else {}
+                return evaluate(preds=predict(gain, lost_class), target=target, weight=weights, **kept)
+            fold = np.where(target == 0, ids % (folds - 1), ids % folds)
+            preds = np.choose(fold, [predict(gain, lost_class) for _ in range(folds)])  # each fold has its own model
+            return evaluate(preds=preds, target=target, ids=ids, groups={"fold": fold}).by("fold")
 
         return train
 
@@ -67,6 +83,21 @@ def simulated(seeds: int, trials: int) -> list[str]:
         for column, outcome in zip(columns, [test.p_value <= 0.05 for test in tests] + flagged, strict=True):
             column.append(outcome)
     return [str(seeds), *map(percent, columns)]
+
+
+def gate(case: str, seeds: int, trials: int) -> list[str]:
+    """The simulated runs again, with weights, or on folds of which the last lacks class 0."""
+    torch.set_num_threads(1)
+    random, alarms, caught = np.random.default_rng(seeds), [], []
+    for _ in range(trials):
+        train, more = test_set(random)(), {"weights": random.uniform(0.5, 1.5, ROWS) if "weights" in case else None}
+        more |= {"keep": "no ids" not in case, "by_class": "class weights" in case, "folds": seeds * ("folds" in case)}
+        baseline = train(**more) if "folds" in case else [train(**more) for _ in range(seeds)]
+        models = {"baseline": baseline, "retrained": train(**more), "broken": train(lost_class=1.2, **more)}
+        runs = compare_runs(models, "accuracy", over="folds" if "folds" in case else "seeds")
+        alarms.append(bool(runs.worse("retrained")))
+        caught.append(bool(runs.worse("broken")))
+    return [case, str(seeds), percent(alarms), percent(caught)]
 
 
 def network(seed: int, starved: int | None = None) -> ConfusionMatrix:
@@ -146,22 +177,27 @@ def costs() -> Iterator[list[str]]:
 
 
 if __name__ == "__main__":
-    parts = ["simulated", "digits", "folds", "cost"]
+    parts = ["simulated", "gate", "digits", "folds", "cost"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
-    seeds, trials = (3, 5, 10), itertools.repeat(options.trials)
+    seeds, trials = (2, 3, 5, 10), itertools.repeat(options.trials)
     with ProcessPoolExecutor() as pool:
         if "simulated" in options.only:
             head = ["Seeds", "Equal: accuracy", "f1", "unlike methods", "one new run", "Better by 3 points"]
             head += ["`worse`: one retrained", "as many retrained", "one class broken"]
             table("Simulated runs: rejected or flagged, in percent", head, pool.map(simulated, seeds, trials))
+        if "gate" in options.only:
+            kinds = "plain", "weights", "weights, no ids", "class weights", "class weights, no ids"
+            cases = [("plain", 1), *itertools.product(kinds[1:], (2, 3, 5)), ("folds", 5), ("folds", 10)]
+            head = ["Case", "Baseline runs or folds", "Retrained", "One class broken"]
+            table("`worse`: flagged, in percent", head, pool.map(gate, *zip(*cases, strict=True), trials))
         if "digits" in options.only:
             equal = list(pool.map(network, range(1000, 1200)))
             starved = list(pool.map(network, range(1200, 1300), itertools.cycle(range(10))))
             head = ["Seeds", "Equal: accuracy", "f1", "`worse`: retrained", "four fifths of a digit left out"]
-            rows = pool.map(on_digits, [equal] * 3, [starved] * 3, seeds, trials)
+            rows = pool.map(on_digits, [equal] * 4, [starved] * 4, seeds, trials)
             table("Networks on digits: rejected or flagged, in percent", head, rows)
         if "folds" in options.only:
             head = ["Folds", "Equal", "Better by 9 points"]

@@ -40,4 +40,5 @@ for epoch in range(5):
 
 if dist.get_rank() == 0:
     print(result)
+dist.barrier()
 dist.destroy_process_group()

@@ -157,10 +157,10 @@ def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
     by_epoch = [metrics.f1_score(truth, logits + epoch > 0) for epoch in range(4)]
 
     tested = run.callback(None)
-    module = run.module()
-    module.edit = lambda module, outputs: outputs | {"preds": outputs["preds"] + 1}  # as in the last validation
-    trainer(tested).test(module, run.loader(), ckpt_path=tmp_path / "mid_epoch.ckpt", verbose=False)
-    assert tested.results["test"].score("f1") == pytest.approx(best_f1)
+    with pytest.raises(ValueError, match="No threshold has been tuned"):  # its weights are newer than its threshold
+        trainer(tested).test(run.module(), run.loader(), ckpt_path=tmp_path / "mid_epoch.ckpt", verbose=False)
+    tuned = [row["threshold"] for row in tested.history if row["stage"] == "val"][-1]
+    assert metrics.f1_score(truth, 1 / (1 + np.exp(-logits - 1)) > tuned) == pytest.approx(best_f1)
     assert tested.results["val_best"].score("f1") == pytest.approx(max(by_epoch[:2]))
 
     resumed = run.callback(tmp_path / "run")

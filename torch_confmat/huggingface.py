@@ -121,7 +121,7 @@ class _ComputeMetrics:
             for batch in zip(preds, labels, strict=True) if batched else [(preds, labels)]:
                 self._update(*batch, columns=columns)
             finished = compute_result
-            return self._finish(columns, trainer_loop.loggers(loop.trainer)) if compute_result else {}
+            return self._finish(columns, loop.trainer) if compute_result else {}
         finally:
             if finished:  # or failed: either way the next evaluation starts empty
                 self._forget()
@@ -156,12 +156,14 @@ class _ComputeMetrics:
         more = columns.next_rows(len(labels), labels[labels != _PADDING]) if columns.matter else {}
         update_from_anywhere(metric, preds, labels, mask=mask, **more)
 
-    def _finish(self, columns: Columns, all_loggers: list[Any]) -> dict[str, float]:
-        columns.finish()
+    def _finish(self, columns: Columns, trainer: Any) -> dict[str, float]:
+        columns.finish(labels_vary=getattr(getattr(trainer, "data_collator", None), "mlm", False))
         self.results.append(result := self._metric.result())
         if result.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
-        scores = for_trainers.overall_scores(result) | loggers.class_scores(result, (), "", all_loggers)
+        scores = for_trainers.overall_scores(result) | loggers.class_scores(
+            result, (), "", trainer_loop.loggers(trainer)
+        )
         return {f"{self._metric.prefix}{key}{self._metric.postfix}": value for key, value in scores.items()}
 
 

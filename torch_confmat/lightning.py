@@ -276,10 +276,11 @@ class ConfusionMatrixCallback(_Callback):
             tuned = self._tuner.threshold_for(self._weights, former, loaded)
         place, tuned = trainer.strategy.broadcast((place, tuned))  # shards and buffers differ between ranks
         self._place = Place(*place)
-        for stream in self._streams["test"] if self._tuner and stage == "test" else ():
-            stream.metric.threshold = self._template.threshold if tuned is None else tuned
+        if self._tuner is not None and stage == "test":
             if tuned is None:
-                warnings.warn(NOT_TUNED, stacklevel=2)
+                raise ValueError(NOT_TUNED)
+            for stream in self._streams["test"]:
+                stream.metric.threshold = tuned
 
     # Logging
 

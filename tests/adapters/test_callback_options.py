@@ -105,8 +105,8 @@ def test_the_threshold_is_tuned_on_validation_and_applied_in_test(labels, tmp_pa
     assert mean_f1(0, cuts) >= max(mean_f1(0, [cut] * labels) for cut in np.linspace(0, 0.5, 25))
     for run, options in ((fit, {}), (trainer(tuning()), {"ckpt_path": tmp_path / "last.ckpt"})):
         assert run.test(Echo(), test, **options)[0]["test_f1"] == pytest.approx(mean_f1(1, cuts))
-    with pytest.warns(UserWarning, match="No threshold has been tuned"):
-        assert trainer(tuning()).test(Echo(), test)[0]["test_f1"] == pytest.approx(mean_f1(1, [0.5] * labels))
+    with pytest.raises(ValueError, match="No threshold has been tuned"):
+        trainer(tuning()).test(Echo(), test)
 
 
 @pytest.mark.filterwarnings("ignore:train_dataloader yielded None")

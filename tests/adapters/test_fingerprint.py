@@ -104,7 +104,7 @@ def test_weights_that_cannot_be_read_are_unknown_but_for_their_checkpoint(tmp_pa
     module.strict_loading = False
     fit = trainer(callback := tuning(), pl.callbacks.ModelCheckpoint(tmp_path))
     fit.fit(module, data(), data())
-    with pytest.warns(UserWarning, match="No threshold has been tuned"):
+    with pytest.raises(ValueError, match="No threshold has been tuned"):
         fit.test(module, data(), verbose=False)
     fit.test(module, data(), ckpt_path="best", verbose=False)
     assert callback.results["test"].score("f1") == pytest.approx(BEST_F1)

@@ -149,11 +149,11 @@ def test_a_column_of_another_length_or_data_set_is_not_passed_over():
         with pytest.raises(ValueError, match=f"2 entries, but the evaluation has (at least )?{rows} rows"):
             score(([0] * rows, [0] * rows))
     score(([0, 0], [0, 1]))
-    with pytest.warns(UserWarning, match="another data set"):
+    with pytest.raises(ValueError, match="another data set"):
         score(([0, 0], [1, 1]))
     score.use(groups=["c"])
     score(([0], [0]))
-    assert [list(each.by("site")) for each in score.results] == [["a", "b"], ["a", "b"], ["c"]]
+    assert [list(each.by("site")) for each in score.results] == [["a", "b"], ["c"]]
 
 
 def test_the_figure_and_the_report_of_a_resumed_run_with_two_data_sets(tmp_path):

@@ -1,5 +1,6 @@
 """Runs that are not straight: each evaluation stands under its own weights, and no metric costs anyone a run."""
 
+import contextlib
 import json
 import random
 import warnings
@@ -67,25 +68,20 @@ def test_weights_loaded_by_hand_get_their_own_threshold_and_epoch(weights_only, 
     run = fitted(tmp_path, tuning(tmp_path), save_weights_only=weights_only)
     model = Drifting.load_from_checkpoint(tmp_path / "step=2.ckpt")
     assert run.test(model, four(), verbose=False)[0]["test_f1"] == 1
-    with pytest.warns(UserWarning, match=NOT_TUNED):
+    with pytest.raises(ValueError, match=NOT_TUNED):
         trainer(tuning(tmp_path)).test(model, four(), verbose=False)
     run.validate(Drifting(9.0), four(), verbose=False)
-    with pytest.warns(UserWarning, match=NOT_TUNED):
+    with pytest.raises(ValueError, match=NOT_TUNED):
         run.test(Drifting(20.0), four(), verbose=False)
-    assert places(tmp_path)[3:] == [
-        ("test", 0),
-        ("test", 0),
-        ("val (separate)", None, "foreign"),
-        ("test", None, "foreign"),
-    ]
+    assert places(tmp_path)[3:] == [("test", 0), ("val (separate)", None, "foreign")]
 
 
-def test_weights_newer_than_the_threshold_are_warned_of(tmp_path):
+def test_weights_newer_than_the_threshold_are_refused(tmp_path):
     run = fitted(tmp_path, tuning(), options={"check_val_every_n_epoch": 2}, every_n_train_steps=2)
-    with pytest.warns(UserWarning, match=NOT_TUNED):
+    with pytest.raises(ValueError, match=NOT_TUNED):
         run.test(run.lightning_module, four(), verbose=False)
     for step in (4, 6):
-        with pytest.warns(UserWarning, match=NOT_TUNED):
+        with pytest.raises(ValueError, match=NOT_TUNED):
             trainer(tuning()).test(Drifting(), four(), ckpt_path=tmp_path / f"step={step}.ckpt", verbose=False)
 
 
@@ -102,9 +98,18 @@ def test_a_test_stands_under_the_run_that_had_its_weights(tmp_path):
     fitted(tmp_path, tuning(tmp_path), every_n_train_steps=1)
     fitted(tmp_path, tuning(tmp_path), resume=3)
     for path in ("step=3.ckpt", "earlier_fit/step=4.ckpt"):
-        with pytest.warns(UserWarning, match=NOT_TUNED):
-            trainer(tuning(tmp_path)).test(Drifting(), four(), ckpt_path=tmp_path / path, verbose=False)
+        untuned = ConfusionMatrixCallback(BinaryConfusionMetrics(from_logits=True), report_dir=tmp_path / "run")
+        trainer(untuned).test(Drifting(), four(), ckpt_path=tmp_path / path, verbose=False)
     assert places(tmp_path)[-2:] == [("test", 1), ("test", 1, "foreign")]
+
+
+@contextlib.contextmanager
+def untuned_weights_refused():
+    try:
+        yield
+    except ValueError as error:
+        if NOT_TUNED not in str(error):
+            raise
 
 
 def random_life(folder, seed, **layout):
@@ -119,7 +124,8 @@ def random_life(folder, seed, **layout):
         run = trainer(counter, saver, max_epochs=3, max_steps=draw.choice([3, 4, 6, 6]), **layout)
         path = None if action == "fit" else draw.choice(sorted(folder.glob("*.ckpt")))
         step = 0 if path is None else int(path.stem.partition("=")[2])
-        with warnings.catch_warnings(record=True) as caught:
+        logged = [{}]
+        with warnings.catch_warnings(record=True) as caught, untuned_weights_refused():
             warnings.simplefilter("always")
             if action in ("fit", "resume"):
                 run.fit(Drifting(), four(batch=2 // run.world_size), loaders, ckpt_path=path)
@@ -130,7 +136,7 @@ def random_life(folder, seed, **layout):
         run.strategy.barrier()
         said = " ".join(str(each.message) for each in caught)
         problems += [(action, said)] * ("Could not" in said)
-        if action in ("test", "by hand") and NOT_TUNED not in said:
+        if action in ("test", "by hand"):
             problems += [(action, key) for key, value in logged[0].items() if "test_f1" in key and value != 1]
         if action in ("fit", "resume") and run.global_step > step:
             rows = [(row["stage"], row["step"]) for row in counter.history if row["stage"].startswith("val")]
@@ -219,7 +225,7 @@ def test_the_best_follows_the_checkpoints_monitor_and_is_whole_after_an_earlier_
 
     assert fit(6) == ([4, 4], 1)
     assert fit(4, ckpt_path=tmp_path / "epoch=2.ckpt") == ([1, 1], 0.75)
-    with pytest.warns(UserWarning, match="worst val_f1. Pass mode='max'"):
+    with pytest.raises(ValueError, match=r"worst val_f1\. Pass mode='max'"):
         saver = pl.callbacks.ModelCheckpoint(tmp_path / "other", monitor="val_f1")
         trainer(ConfusionMatrixCallback(ConfusionMetrics(4)), saver).fit(Echo(), loader(4), loader(4))
 
@@ -290,10 +296,10 @@ def test_an_epoch_costs_no_more_than_it_must(tmp_path):
     assert (log.Tags()["images"], len(log.Images("val_confusion_matrix"))) == (["val_confusion_matrix"], 2)
 
 
-def test_rounded_weights_are_warned_of():
+def test_rounded_weights_are_refused():
     data = DataLoader(TensorDataset(torch.eye(4), torch.arange(4), torch.full((4,), 1.003)), 4)
     counter = ConfusionMatrixCallback(ConfusionMetrics(4, weighted=True), lambda out, batch: out | {"weight": batch[2]})
-    with pytest.warns(UserWarning, match="half precision"):
+    with pytest.raises(ValueError, match="has been rounded"):
         trainer(counter, precision="bf16-true").validate(Echo(), data)
 
 

@@ -43,6 +43,8 @@ def build(name, device, backend="auto", dtype=torch.float32):
     torch.manual_seed(0)
     classes, rows = settings.get("num_classes", len(settings.get("tag_names", "01"))), shape[0]
     preds = torch.randint(classes, shape) if preds_shape is None else torch.rand(preds_shape).to(dtype)
+    if name == "binary":
+        preds = preds - 0.25  # logits
     extra = {"mask": torch.arange(rows) != 1}  # on the CPU, as `real_rows` gives it
     if "weighted" in settings:
         extra["weight"] = (torch.randint(8, (rows,)) / 4).to(device)

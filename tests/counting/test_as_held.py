@@ -58,18 +58,10 @@ def test_real_predictions_give_scikit_learns_matrix_on_the_numba_path(name):
     assert metric.result().counts.tolist() == expected(data["target"], data["pred"], classes)
 
 
-def test_integer_one_hot_on_both_sides_is_warned_of():
-    hot = torch.eye(10, dtype=torch.int64)
-    with pytest.warns(UserWarning, match=r"preds.argmax\(1\)"):
-        assert ConfusionMetrics(10)(hot[[1, 2, 3]], hot[[4, 5, 6]])["accuracy"].item() == 0.8
-
-
-def test_monais_float_label_maps_are_told_to_use_long():
+def test_monais_float_label_maps_are_counted():
     monai = pytest.importorskip("monai.data")
     labels = monai.MetaTensor(torch.arange(8.0).reshape(2, 1, 2, 2) % 3)
-    with pytest.raises(ValueError, match=r"preds\.long\(\)") as error:
-        ConfusionMetrics(3).update(labels, labels)
-    assert "Binary" not in str(error.value)
+    assert ConfusionMetrics(3)(labels, labels.flip(0))["accuracy"].item() == 0  # each label moves by one
     assert ConfusionMetrics(3)(labels.long(), labels)["accuracy"].item() == 1
 
 
@@ -79,7 +71,6 @@ def test_names_as_labels():
     metric.update([[0.0, 1.0]], ("dog",))
     for labels, message in (
         (["dog", "fox"], "unknown label 'fox' in row 1"),
-        (["Dog ", "cat"], "'Dog ' in row 0.*'dog' only by case or spaces"),
         (["dog", None], "missing label .* row 1"),
         (["dog", float("nan")], "missing label .* row 1"),
     ):

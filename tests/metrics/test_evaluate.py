@@ -50,7 +50,7 @@ def test_binary_and_multilabel():
         ({"target": pandas.Series(["dog", "cat", None, "cat"], dtype="string")}, "missing label .* row 2"),
         ({"preds": pandas.Series([0, 1, None, 1], dtype="Int64"), "target": [0, 1, 1, 0]}, "missing label .* row 2"),
         ({"class_names": ["dog", "cat"]}, "unknown label 'snake' in row 1"),
-        ({"class_names": ["dog", "cat", "Snake"]}, "only by case or spaces"),
+        ({"class_names": ["dog", "cat", "Snake", "SNAKE"]}, "'snake'"),
         ({"preds": pandas.Series(PREDS)[::-1], "target": pandas.Series(TARGET)}, "another order"),
         ({"preds": [0.3, 0.2, 0.1, 0.9], "target": [0, 1, 1, 0]}, "task='binary'"),
     ],

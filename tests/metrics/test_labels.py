@@ -88,25 +88,20 @@ def test_heads_that_name_the_classes_decide(table, heads):
     assert evaluate(preds=scores, target=target).score("accuracy") == 1
 
 
-def test_heads_that_nearly_match():
+def test_heads_of_labels():
     target = pandas.DataFrame({"cat": [1, 0], "dog": [0, 1]})
     preds = target[["dog", "cat"]].rename(columns=str.title)
-    assert evaluate(preds=preds, target=target, task="multilabel").score("accuracy") == 1
     assert MultilabelConfusionMetrics(2)(preds, target)["accuracy"] == 1
-    for heads in (["dog", "kitty"], ["p_dog", "p_cat"]):
-        with pytest.raises(ValueError, match=rf"headed '{heads[0]}', '{heads[1]}', but the classes are 'cat', 'dog'"):
-            evaluate(preds=preds.set_axis(heads, axis=1), target=target, task="multilabel")
-    assert evaluate(preds=target.add_prefix("p_"), target=target, task="multilabel").score("accuracy") == 1
+    for heads in (["Dog", "Cat"], ["p_dog", "p_cat"], ["dog (%)", "cat (%)"]):
+        for given in (target, target.add_prefix("y_")):
+            assert evaluate(preds=preds.set_axis(heads, axis=1), target=given, task="multilabel").score("accuracy") == 1
+    with pytest.raises(ValueError, match="headed 'dog', 'kitty', but the classes are 'cat', 'dog'"):
+        evaluate(preds=preds.set_axis(["dog", "kitty"], axis=1), target=target, task="multilabel")
 
 
-def test_where_unnamed_columns_could_be_in_two_orders_it_says_which_it_took():
-    levels = ["low", "mid", "high"]
-    with pytest.warns(UserWarning, match="'low', 'mid', 'high'.*'high', 'low', 'mid'.*class_names"):
-        evaluate(preds=np.eye(3), target=pandas.Series(pandas.Categorical(levels, levels, ordered=True)))
-    with pytest.warns(UserWarning, match="class_names"):
-        assert evaluate(preds=np.eye(11), target=[*map(str, range(11))]).score("accuracy") == 1
-    ordered = polars.Series(levels, dtype=polars.Enum(levels))
-    assert evaluate(preds=levels, target=ordered).class_names == tuple(levels)
+def test_unnamed_columns_that_could_be_in_two_orders_are_refused():
+    with pytest.raises(ValueError, match="class_names"):
+        evaluate(preds=np.eye(11), target=[*map(str, range(11))])
 
 
 def test_numbers_against_names_need_class_names():
@@ -124,25 +119,27 @@ def test_numbers_as_text_are_in_their_own_order():
     assert evaluate(preds=[1.0, 2.0], target=[1.0, 2.0], class_names=[1.0, 2.0]).score("accuracy") == 1
 
 
-def test_each_door_keeps_its_rule_for_integers_and_warns_of_the_other_reading():
+def test_an_integer_that_fits_as_a_name_and_as_an_index_is_refused():
     names = ["2", "1", "0"]
-    metric = ConfusionMetrics(class_names=names)
-    with pytest.warns(UserWarning, match="taken as indices"):
-        metric.update([0], [0])
-    with pytest.warns(UserWarning, match="taken as names"):
-        result = evaluate(preds=[0], target=[0], class_names=names)
-    assert (metric.result().counts[0, 0], result.counts[2, 2]) == (1, 1)
-    ConfusionMetrics(class_names=dict(enumerate(names))).clone().update([0], [0])
-    ConfusionMetrics(class_names=names).update(["0"], ["0"])
+    for door in (ConfusionMetrics(class_names=names).update, lambda **given: evaluate(**given, class_names=names)):
+        with pytest.raises(ValueError, match="as a mapping"):
+            door(preds=[0], target=[0])
+        door(preds=["0"], target=["0"])
+    ConfusionMetrics(class_names=dict(enumerate(names)), exclude_from_average=0).clone().update([0], [0])
     assert evaluate(preds=[0], target=[0], class_names=dict(enumerate(names))).counts[0, 0] == 1
-    with pytest.warns(UserWarning, match="1 is taken as the class '3', by its index"):
+    with pytest.raises(ValueError, match="name as a string"):
         evaluate(preds=[2, 3, 5], target=[2, 3, 5], exclude_from_average=1)
     assert evaluate(preds=[2, 3, 2], target=[2, 3, 5], exclude_from_average=5).score("recall") == 1
+    with pytest.raises(ValueError, match="as a string"):
+        evaluate(preds=[1, 2, 3], target=[1, 2, 3]).score("recall", of=1)
+    metric = ConfusionMetrics(class_names=["1", "2", "3"], exclude_from_average="2")
+    metric.on_invalid = "warn"  # its settings are made again, from the index that "2" became
+    assert metric.exclude_from_average == (1,)
 
 
-def test_the_positive_class_is_named_or_else_warned_of():
+def test_the_positive_class_is_named_or_else_refused():
     screen = {"preds": ["cancer", "normal", "normal", "normal"], "target": ["cancer", "cancer", "normal", "normal"]}
-    with pytest.warns(UserWarning, match="positive="):
+    with pytest.raises(ValueError, match="positive="):
         evaluate(**screen, task="binary")
     assert evaluate(**screen, positive="cancer").score("sensitivity") == 0.5
     assert evaluate(preds=["no", "yes"], target=["yes", "yes"], task="binary").score("recall") == 0.5
@@ -177,19 +174,21 @@ def test_a_metric_whose_class_0_is_positive(make):
         BinaryConfusionMetrics().merge_state(BinaryConfusionMetrics(positive=0))
 
 
-def test_a_clinical_score_averaged_over_two_classes_is_warned_of():
+def test_a_clinical_score_averaged_over_two_classes_is_refused():
     given = {"target": [1] * 10 + [0] * 10, "preds": [1] * 6 + [0] * 13 + [1]}
-    with pytest.warns(UserWarning, match="positive="):
-        assert evaluate(**given).score("sensitivity") == 0.75
-    with pytest.warns(UserWarning, match="positive="):
-        evaluate(**given, scores=["specificity"])
+    with pytest.raises(ValueError, match="positive="):
+        evaluate(**given).score("sensitivity")
+    with pytest.raises(ValueError, match="specificity_macro"):
+        ConfusionMetrics(2, scores=["specificity"])
+    for settings in ({"scores": "specificity_macro"}, {"scores": "specificity", "average": "macro"}):
+        assert ConfusionMetrics(2, **settings)(**given) == 0.75
     assert evaluate(**given).score("specificity", "macro") == evaluate(**given).score("recall") == 0.75
     assert [evaluate(**given, positive=1).score(name) for name in ("sensitivity", "specificity")] == [0.6, 0.9]
 
 
 def test_answers_that_are_no_class(tmp_path):
     target = ["pos", "neg", "pos", "neg"]
-    with pytest.warns(UserWarning, match="unknown="):
+    with pytest.raises(ValueError, match=r"unknown=.*class_names"):
         evaluate(preds=["pos", "neg", "I think pos", "n/a"], target=target)
     for last in ("n/a", None, float("nan")):
         given = {"preds": ["pos", "neg", "I think pos", last], "target": target, "unknown": "wrong"}
@@ -247,10 +246,10 @@ def test_sentences_of_unequal_length():
 
 
 @pytest.mark.parametrize(("name", "task"), [("imdb.npz", "binary"), ("cifar10.npz", "multiclass")])
-def test_probabilities_called_logits_are_warned_of(name, task):
+def test_probabilities_called_logits_are_refused(name, task):
     data = shared(name)
     for rows in (32, None):
-        with pytest.warns(UserWarning, match="from_logits=False"):
+        with pytest.raises(ValueError, match="from_logits=False"):
             evaluate(preds=data["probs"][:rows], target=data["target"][:rows], task=task, from_logits=True)
 
 

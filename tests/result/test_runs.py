@@ -221,7 +221,7 @@ def test_files_and_folds_that_do_not_fit_are_refused_by_name(tmp_path):
 
 def test_classes_in_another_order_are_matched_by_name():
     def named(seed, order):
-        return run(seed, class_names=order)
+        return run(seed, class_names=[*map(int, order)])
 
     old = [named(seed, ["0", "1", "2"]) for seed in range(3)]
     straight, turned = (

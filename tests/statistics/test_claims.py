@@ -40,8 +40,6 @@ def test_the_ends_of_the_range():
     for scores in ([0.6, 0.7, 0.8, 0.9], [0.6, 0.7, 0.8, 1]):
         result = binary(scores, [0] * 4)
         assert result.at_threshold(result.best_threshold("accuracy")).score("accuracy") == 1
-    with pytest.warns(UserWarning, match="would reach 0.857"):
-        binary([0, 0, 0, 1], [1, 1, 0, 1]).best_threshold()
 
 
 def test_no_certainty_from_nothing():
@@ -126,12 +124,12 @@ def test_a_group_with_no_positive_lacks_only_the_ratios_that_are_0_over_0():
         assert math.isnan(each.score("recall"))
 
 
-def test_ids_that_repeat_across_ranks_are_warned_of():
+def test_ids_that_repeat_across_ranks_are_refused():
     first, second = (ConfusionMetrics(2, group_by="sample", scores="accuracy_mean_sample") for _ in range(2))
     first.update([1, 1], [0, 0], ids=[0, 1])
     second.update([0], [0], ids=[0])
     first.merge_state(second)
-    with pytest.warns(UserWarning, match="Repeated ids: 1"):
+    with pytest.raises(ValueError, match="an id of its own, but 1 repeat"):
         first.compute()
 
 

@@ -124,11 +124,10 @@ def test_counts_that_cannot_support_an_interval_are_refused():
         ConfusionMatrix(*PETS).interval("f1", level=95)
 
 
-def test_a_result_says_when_rows_held_many_positions():
+def test_once_rows_hold_many_positions_an_interval_needs_groups():
     metric = ConfusionMetrics(2)
     metric.update([[0], [1]], [[0], [1]])
-    assert metric.result().notes == []
+    assert metric.result().interval("accuracy")[1] == 1
     metric.update([[0, 1]], [[0, 0]])
-    assert "independent samples" in str(metric.result())
-    with pytest.warns(UserWarning, match="independent samples"):
+    with pytest.raises(ValueError, match="group_by='sample'"):
         metric.result().interval("accuracy")

@@ -69,7 +69,7 @@ def test_groups_are_paired_with_cluster():
 
 
 def test_labels_that_only_one_model_predicts_do_not_stop_the_test():
-    new, old = (evaluate(preds=preds, target=["a", "c"], ids=[0, 1]) for preds in (["a", "c"], ["b", "c"]))
+    new, old = (evaluate(preds=preds, target=[1, 3], ids=[0, 1]) for preds in ([1, 3], [2, 3]))
     assert new.paired_test(old).fixed == [0]
 
 

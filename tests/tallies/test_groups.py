@@ -94,8 +94,7 @@ def test_intervals_resample_whole_groups():
     theirs = stats.t.interval(0.95, 59, right.mean(), stats.sem(right.mean(1)))
     assert result.by("sample").interval("accuracy") == pytest.approx(theirs, abs=0.005)
     assert result.interval("accuracy", cluster="sample") == pytest.approx(theirs, abs=0.005)
-    with pytest.warns(UserWarning, match="cluster="):
-        result.interval("accuracy")
+    assert result.interval("accuracy") == pytest.approx(theirs, abs=0.005)
 
 
 def test_memory_follows_the_cells_seen():
@@ -135,7 +134,7 @@ def test_kept_samples_hold_every_row_and_every_mistake():
 
 
 def test_hard_labels_multilabel_rows_and_repeated_ids():
-    result = evaluate(preds=["a", "b", "b"], target=["a", "a", "a"], ids=["x", "y", "y"])
+    result = evaluate(preds=["a", "b", "b"], target=["a", "a", "a"], ids=["x", "y", "y"], class_names=["a", "b"])
     assert [each[:3] for each in result.mistakes()] == [("y", "a", "b")] * 2
     assert "Repeated ids: 1, such as 'y'" in str(result)
     labels = evaluate(

@@ -2,7 +2,6 @@
 
 import re
 import string
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -79,10 +78,9 @@ class Keys:
             if monitor in known:
                 (key, higher), keeps_highest = known[monitor], checkpoint.mode == "max"
                 if higher != keeps_highest:
-                    warnings.warn(
-                        f"The checkpoint has mode={checkpoint.mode!r}, so it keeps the epoch with the worst {monitor}. "
-                        f"Pass mode={'max' if higher else 'min'!r}.",
-                        stacklevel=2,
+                    raise ValueError(
+                        f"The checkpoint has mode={checkpoint.mode!r}, so it would keep the epoch with the worst "
+                        f"{monitor}. Pass mode={'max' if higher else 'min'!r}."
                     )
                 return Judge(key, keeps_highest, f"val{marker}{index}" if marker else None)
         return None

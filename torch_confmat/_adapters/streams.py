@@ -5,17 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from torch_confmat._counting.labels import listed
 from torch_confmat._metrics import for_trainers
 from torch_confmat._metrics.base import BaseConfusionMetrics, takes_groups, takes_ids
 
 STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
-_ROUNDED_WEIGHTS = (
-    "`weight` is in half precision, so it has been rounded to about three digits. A precision such as 'bf16-true' "
-    "casts the whole batch: look the weights up in the step, by id, or use 'bf16-mixed'."
-)
 
 
 def check_stages(name: str, given: Any) -> list[str]:
@@ -112,8 +106,6 @@ class Streams:
             given.get("groups") if takes_groups(metric) else None,
         )
         weight = given.get("weight")
-        if getattr(weight, "dtype", None) in (torch.float16, torch.bfloat16):
-            self.warn(_ROUNDED_WEIGHTS)
         for_trainers.update_from_anywhere(
             metric, given["preds"], target, mask=mask, weight=weight, ids=ids, groups=groups
         )

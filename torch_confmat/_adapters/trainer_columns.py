@@ -1,6 +1,5 @@
 """Ids, groups and weights for Hugging Face's `Trainer`, which passes on none: columns in a data set's order."""
 
-import warnings
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -50,13 +49,13 @@ class Columns:
         numbered = {"ids": np.arange(rows.start, rows.stop)} if self._numbered else {}
         return numbered | given | ({"groups": groups} if groups else {})
 
-    def finish(self) -> None:
+    def finish(self, labels_vary: bool) -> None:
+        """`labels_vary` if the same data set gets other labels each time, as under random masking."""
         self._check_lengths(finished=True)
-        if self._columns and self._earlier_labels not in (None, self._labels):
-            warnings.warn(
-                "The labels differ from the last evaluation's, but ids, groups and weight are the same columns. If "
-                f"this is another data set, {_USE}",
-                stacklevel=4,
+        if self._columns and not labels_vary and self._earlier_labels not in (None, self._labels):
+            raise ValueError(
+                "The labels differ from the last evaluation's, but ids, groups and weight are the same columns. For "
+                f"another data set, {_USE} If only the labels have changed, give use() the same columns again."
             )
         self._earlier_labels = self._labels
 

@@ -9,8 +9,8 @@ import numpy as np
 from torch_confmat._result.matrix import ConfusionMatrix
 
 NOT_TUNED = (
-    "No threshold has been tuned for these weights, so the test is at the metric's own. Run validate first, or pass a "
-    "ckpt_path that was saved after a validation."
+    "No threshold has been tuned for these weights. Run validate first, or pass a ckpt_path that was saved after a "
+    "validation. To test at the metric's own threshold, leave tune_threshold out."
 )
 
 

@@ -1,13 +1,13 @@
 """A set of classes, and the one way in which labels are matched to them.
 
-A label is the class whose name it spells. Failing that, it is the only class with the same whole number: so 1, 1.0,
-True, "1" and "01" can all be one class. Whether an integer is a label or an index is for each entry point to say.
+A label is the class whose name it spells exactly. Failing that, it is the one class that it fits loosely: but for case
+and spaces, or as the same whole number. If none fits, or several do, it is refused. Whether an integer is a label or an
+index is for each entry point to say.
 """
 
 import re
 import unicodedata
-import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,18 +26,17 @@ _DECIMAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 def spelling(label: Any) -> str:
-    """One form for text that looks the same, and for 1 and 1.0."""
-    text = unicodedata.normalize("NFC", str(label))
-    return whole[1] if "." in text and (whole := _WHOLE.fullmatch(text)) else text
-
-
-def whole_number(label: Any) -> int | None:
-    text = str(label)
-    return int(whole[1]) if (whole := _WHOLE.fullmatch(text)) else {"False": 0, "True": 1}.get(text)
+    """One form for text that looks the same."""
+    return unicodedata.normalize("NFC", str(label))
 
 
 def loose(label: Any) -> str:
     return "".join(spelling(label).split()).casefold()
+
+
+def whole_number(label: Any) -> int | None:
+    text = str(label).strip().lower()
+    return int(whole[1]) if (whole := _WHOLE.fullmatch(text)) else {"false": 0, "true": 1}.get(text)
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
@@ -88,10 +87,11 @@ class Classes:
         """Those of `first` in their order, and then the columns' other labels, sorted."""
         names = list(dict.fromkeys(spelling(plain(label)) for label in first))
         ordered = len(names)
-        for column in columns:
-            known = cls(len(names), tuple(names))
-            fresh = (label for label in column if label is not None and known.place(label) is None)
-            names += dict.fromkeys(map(spelling, fresh))
+        for column in map(list, columns):
+            for is_text in (True, False):  # a number may then meet text of its value
+                known = cls(len(names), tuple(names))
+                own = (label for label in column if label is not None and isinstance(label, str) == is_text)
+                names += dict.fromkeys(spelling(label) for label in own if not known.fitting(label))
         return cls(len(names), (*names[:ordered], *in_natural_order(names[ordered:])))
 
     @cached_property
@@ -110,42 +110,49 @@ class Classes:
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names or ())}
+        times = Counter(self.names)
+        return {name: index for index, name in enumerate(self.names or ()) if times[name] == 1}
 
     @cached_property
-    def _by_meaning(self) -> dict[str | int | None, int]:
-        """Under each spelling and each whole number that only one class has."""
-        keys = [(key, at) for at, name in enumerate(self.names or ()) for key in (spelling(name), whole_number(name))]
-        times = Counter(key for key, _ in keys)
-        return {key: at for key, at in keys if key is not None and times[key] == 1}
+    def _by_likeness(self) -> dict[Any, list[int]]:
+        found = defaultdict(list)
+        for index, name in enumerate(self.names or ()):
+            for key in _likenesses(name):
+                found[key].append(index)
+        return dict(found)
 
-    def place(self, label: Any) -> int | None:
-        """The index of the class that a label names."""
+    def fitting(self, label: Any) -> list[int]:
+        """The indices of the classes that a label fits best."""
+        if label is None:
+            return []
         if self.names is None:
             number = whole_number(label)
-            return number if number is not None and 0 <= number < self.size else None
-        if label is None:
-            return None
+            return [number] if number is not None and 0 <= number < self.size else []
         if str(label) in self._by_name:
-            return self._by_name[str(label)]
-        return self._by_meaning.get(spelling(label), self._by_meaning.get(whole_number(label)))
+            return [self._by_name[str(label)]]
+        return next((self._by_likeness[key] for key in _likenesses(label) if key in self._by_likeness), [])
+
+    def place(self, label: Any) -> int | None:
+        """The index of the one class that a label names."""
+        return found[0] if len(found := self.fitting(label)) == 1 else None
 
     def encode(self, column: Column, unknown: int | None = None) -> np.ndarray:
         """The index at each position. A label that names no class is refused, unless `unknown` gives it a place."""
         places = [self.place(label) for label in column.labels]
-        if None in places and unknown is None:
-            self.refuse(column, column.labels[places.index(None)])
+        for label, place in zip(column.labels, places, strict=True):
+            if place is None and (unknown is None or self.fitting(label)):
+                self.refuse(column, label)
         return np.array([unknown if place is None else place for place in places], np.int64)[column.codes]
 
     def refuse(self, column: Column, label: Any, advice: str = "") -> NoReturn:
         if label is None:
             column.refuse_missing(advice=advice)
-        fix = f"The classes are {listing(self.all_names)}."
-        if twins := [name for name in self.all_names if loose(name) == loose(label)]:
-            fix = f"It differs from the class {twins[0]!r} only by case or spaces: clean the labels first."
-        raise ValueError(f"{column.name} has the unknown label {label!r} in row {column.row_of(label)}. {fix}{advice}")
+        found = f"{column.name} has the unknown label {label!r} in row {column.row_of(label)}."
+        if several := [self.all_names[index] for index in self.fitting(label)]:
+            raise ValueError(f"{found} It fits {listing(several)} alike: spell it as one of those.")
+        raise ValueError(f"{found} The classes are {listing(self.all_names)}.{advice}")
 
-    def find(self, wanted: Any) -> int:
+    def find(self, wanted: Any, integers_are_indices: bool = False) -> int:
         """For an argument that names a class: an integer is its index, and anything else its name."""
         label = plain(wanted)
         by_index = type(label) is int
@@ -153,16 +160,15 @@ class Classes:
         if index is None or not 0 <= index < self.size:
             named = "" if self.names is None else f", or a name: {listing(self.names)}"
             raise ValueError(f"There is no class {wanted!r}. Give an index from 0 to {self.size - 1}{named}.")
-        if by_index and (other := self.place(label)) is not None and other != index:
-            warnings.warn(
-                f"The integer {index} is taken as an index, which is the class named {self.all_names[index]!r}. For "
-                f"the class named {self.all_names[other]!r}, pass that string.",
-                stacklevel=3,
+        if by_index and not integers_are_indices and (other := self.place(label)) not in (None, index):
+            raise ValueError(
+                f"The integer {index} could be the index of the class {self.all_names[index]!r}, or the name of the "
+                f"class {self.all_names[other or 0]!r}. Pass the name that you mean, as a string."
             )
         return index
 
-    def excluded(self, given: Any) -> tuple[int, ...]:
-        found = tuple(sorted({self.find(each) for each in listed(given, "exclude_from_average")}))
+    def excluded(self, given: Any, integers_are_indices: bool = False) -> tuple[int, ...]:
+        found = tuple(sorted({self.find(each, integers_are_indices) for each in listed(given, "exclude_from_average")}))
         if len(found) == self.size:
             raise ValueError("exclude_from_average names every class. Leave at least one to average.")
         return found
@@ -190,24 +196,11 @@ class Classes:
             names = in_natural_order(names)
         return Classes.named(names + [NONE] * (NONE in (*self.all_names, *extra)))
 
-    def in_order(self, name: str, table: Mapping[Any, np.ndarray]) -> np.ndarray:
-        """A table's columns as an array, in class order. Heads that name the classes decide; others go by position."""
-        heads, columns = [*map(plain, table)], list(table.values())
-        loosely = {loose(each): index for index, each in enumerate(self.all_names)}
-        for places in ([*map(self.place, heads)], [loosely.get(loose(head)) for head in heads]):
-            if len(heads) == self.size and set(places) == set(range(self.size)):
-                return np.stack([columns[places.index(index)] for index in range(self.size)], 1)
-        # A head such as "p_dog" hints at its class. Numbers may count from 1, so only their order tells.
-        words = ([str(head), *re.split(r"[\W_]+", str(head))] for head in heads)
-        hints = [next((loosely[loose(word)] for word in each if loose(word) in loosely), None) for each in words]
-        hinted = {position: hint for position, hint in enumerate(hints) if hint is not None}
-        agrees = list(hinted.values()) == (sorted(hinted.values()) if self.are_numbers else list(hinted))
-        if len(heads) == self.size and not agrees and heads != list(range(self.size)):
-            raise ValueError(
-                f"The columns of {name} are headed {listing(heads)}, but the classes are {listing(self.all_names)}. "
-                f"Rename the columns, or to match them by position pass {name}.to_numpy()."
-            )
-        return np.stack(columns, 1)
+
+def _likenesses(label: Any) -> list[Any]:
+    """What a label may share with a name, from the closest likeness to the loosest."""
+    keys = ("spelling", spelling(label)), ("letters", loose(label)), ("number", whole_number(label))
+    return [key for key in keys if key[1] is not None]
 
 
 def _name_of(item: Any) -> str:

@@ -23,7 +23,8 @@ def summarize(invalid: dict[str, int]) -> str:
 def explain_tallied(invalid: dict[str, int], rules: Rules) -> str:
     return (
         f"Invalid values since the last reset: {summarize(invalid)}. Classes run from 0 to {rules.layout.side - 1}; "
-        "padding such as -100 or 255 needs ignore_index. The same batch on the CPU gives an example value, and "
+        + "a mask of 0 and 255 needs target > 0, and " * (rules.layout.side == 2)
+        + "padding such as -100 or 255 needs ignore_index. The same batch on the CPU gives an example value, and "
         "`metric.on_invalid = 'warn'` scores the rest."
     )
 
@@ -63,8 +64,18 @@ def _explain(fault: int, values: Tensor, positions: str, rules: Rules) -> str:
     allowed = f"classes run from 0 to {rules.layout.side - 1}" if rules.multiclass else "only 0 and 1 are allowed"
     if fault == layout.BAD_TARGET and values[0].item() == layout.NO_CLASS:
         return (
-            f"target has no largest class at {positions}: it is all zeros there, or holds a NaN. If these are padding, "
-            "leave them out with mask."
+            f"target has no largest class at {positions}: it is all zeros there, holds a NaN, or holds integers that "
+            "are not one-hot. Leave padding out with mask, and map an RGB mask's colours to class indices."
+        )
+    if fault == layout.BAD_LABEL and values[0].item() == layout.NO_CLASS:
+        return (
+            f"preds holds no label at {positions}: a fraction, or a row that is not one-hot. For one score per "
+            "position, use BinaryConfusionMetrics(from_logits=...)."
+        )
+    if fault == layout.FRACTIONAL_TARGET and _are_255ths(values):
+        return (
+            f"target holds {_example(values)} at {positions}, which is a label divided by 255, as ToTensor leaves it. "
+            "Read the mask as integers, or pass (target * 255).round()."
         )
     if fault == layout.BAD_TARGET:
         return f"target holds {_example(values)} at {positions}, but {allowed}. {_fix('target', values, rules)}"
@@ -93,9 +104,15 @@ def _explain(fault: int, values: Tensor, positions: str, rules: Rules) -> str:
     return f"weight holds {_example(values)} at {positions}. Weights must be finite and not negative."
 
 
+def _are_255ths(values: Tensor) -> bool:
+    """And not also hundredths, as smoothed labels are."""
+    off = [(values.double() * each - (values.double() * each).round()).abs().max() for each in (255, 100)]
+    return bool(off[0] < 255 * torch.finfo(values.dtype).eps * values.max() + 1e-4 < off[1] and values.min() > 0)
+
+
 def _fix(name: str, values: Tensor, rules: Rules) -> str:
     value, side = values[0].item(), rules.layout.side
-    if not rules.multiclass and value in (-1, 255):
+    if side == 2 and value in (-1, 255):
         convert = f"If it stands for {'negative' if value < 0 else 'positive'}, pass {name} > 0."
         return convert if name == "preds" else f"{convert} If it marks padding, pass ignore_index={int(value)}."
     if value == side and not (name == "target" and value == 255):

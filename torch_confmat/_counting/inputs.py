@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting import labels, tables
+from torch_confmat._counting import heads, labels, tables
 from torch_confmat._counting.arrays import FLOATS, is_list_of_tensors, on_device, to_tensor
 from torch_confmat._counting.batch import Batch, Rules, at_least_float32
 from torch_confmat._counting.classes import Classes
@@ -30,7 +30,7 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
     if target.numel() == 0 and preds.numel() == 0:
         return Batch(preds, target, None, None)
     if rules.soft_targets:
-        target = _hardened(preds, target, rules)
+        preds, target = _hardened(preds, target, rules)
     given = target.shape
     if rules.multiclass:
         preds, target = _multiclass(preds, target, rules)
@@ -56,10 +56,15 @@ def _as_numbers(preds: Any, target: Any, rules: Rules) -> list[Any]:
     found = {name: tables.columns_of(each) for name, each in given.items()}
     if multilabel and classes.names is None and len(found["target"] or ()) == classes.size:
         classes = Classes.named(list(found["target"] or ()))
+    if rules.layout.kind == "binary":
+        lone = list(found["preds"]) if found["preds"] else [getattr(preds, "name", None)]
+        if len(lone) == 1 and rules.from_logits is not None:
+            heads.refuse_score_of_negative(lone[0], *classes.all_names[:: -1 if rules.zero_is_positive else 1])
     for name, table in found.items():
         if table is not None:
-            by_class = multilabel or all(column.dtype.kind == "f" for column in table.values())
-            given[name] = classes.in_order(name, table) if by_class else np.stack(list(table.values()), 1)
+            scored = len(table) > 1 and any(column.dtype.kind == "f" for column in table.values())
+            by_class = multilabel or (scored and (rules.multiclass or len(table) == 2))
+            given[name] = heads.in_order(name, table, classes) if by_class else np.stack(list(table.values()), 1)
     answers = Classes(2) if multilabel else classes
     return [each if isinstance(each, Tensor) else _by_index(name, each, answers) for name, each in given.items()]
 
@@ -115,8 +120,8 @@ def _drop_unit_axis(wide: Tensor, shape: tuple[int, ...], rules: Rules) -> Tenso
     return wide
 
 
-def _hardened(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
-    """One-hot and soft targets as labels. Labels stay as they are."""
+def _hardened(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
+    """One-hot and soft targets as labels, and integer preds of their shape too. Labels stay as they are."""
     head = rules.layout.kind == "binary" and target.ndim > 1 and target.shape[_axis(rules, target.ndim)] == 2
     if head and rules.class_dim is None and target.shape == preds.shape:
         raise ValueError(
@@ -126,33 +131,42 @@ def _hardened(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
     if not (rules.multiclass or (head and target.shape == preds.shape)):
         # Each value is a yes or no of its own. What is no share stays, to be ignored or refused.
         if target.dtype not in FLOATS:
-            return target
-        return torch.where((target >= 0) & (target <= 1), (target > 0.5).to(target.dtype), target)
-    scored = preds.dtype in FLOATS
-    if target.ndim < 2 or target.ndim != preds.ndim + (not scored):
-        return target
+            return preds, target
+        return preds, torch.where((target >= 0) & (target <= 1), (target > 0.5).to(target.dtype), target)
+    one_hot_preds = preds.dtype not in FLOATS and preds.shape == target.shape
+    if target.ndim < 2 or target.ndim != preds.ndim + (preds.dtype not in FLOATS and not one_hot_preds):
+        return preds, target
     axis = _axis(rules, target.ndim)
     if rules.class_dim is None and target.shape[axis] != rules.layout.side:
         axis = -1  # so that the check of the scores asks for class_dim
     if target.shape[axis] != rules.layout.side:
-        return target
-    top, hard = (target.byte() if target.dtype == torch.bool else target).max(axis)
-    hard = hard.masked_fill(~(top > 0), NO_CLASS)
-    ignore = rules.ignore_index
+        return preds, target
+    return _largest(preds, axis, None) if one_hot_preds else preds, _largest(target, axis, rules.ignore_index)
+
+
+def _largest(rows: Tensor, axis: int, ignore: int | None) -> Tensor:
+    """NO_CLASS where there is none, and where integers are not one-hot."""
+    top, hard = (rows.byte() if rows.dtype == torch.bool else rows).max(axis)
+    hard = hard.masked_fill(~(top > 0) if rows.dtype in FLOATS else (top != 1) | (rows.sum(axis) != 1), NO_CLASS)
     if ignore is None or 0 <= ignore <= 1:
         return hard
     return hard.masked_fill((at_least_float32(top) if top.dtype in FLOATS else top.long()) == ignore, ignore)
 
 
 def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
+    if preds.dtype in FLOATS and preds.ndim > 3 and preds.shape[1] == 1 and rules.class_dim in (None, 1):
+        # Images of one channel cannot be scores. MONAI holds its labels so.
+        preds = at_least_float32(preds)
+        preds = torch.where(preds == preds.floor(), preds.clamp(-(2.0**60), 2.0**60), NO_CLASS).long()
     if preds.dtype not in FLOATS:
         if preds.shape != target.shape:
             target = _drop_unit_axis(target, preds.shape, rules)
             preds = _drop_unit_axis(preds, target.shape, rules)
             if preds.shape != target.shape:
                 raise ValueError(
-                    f"{_shapes(preds, target)}. Integer preds are labels and need the target's shape; nothing is "
-                    "broadcast. Squeeze a spare axis, turn one-hot rows into labels with .argmax(1), or pass scores "
+                    f"{_shapes(preds, target)}. {_colours(target)}Integer preds are labels and need the target's "
+                    "shape; nothing is broadcast. Squeeze a spare axis, turn one-hot rows into labels with .argmax(1), "
+                    "or pass scores "
                     "as floats."
                 )
         return preds, target
@@ -160,10 +174,18 @@ def _multiclass(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Te
     shape, axis = tuple(preds.shape), _class_axis(preds, target, rules)
     if axis is None:
         cause = _explain_scores(shape, tuple(target.shape), _axis(rules, len(shape)), rules.layout.size)
-        raise ValueError(f"{_shapes(preds, target)}. {cause}")
+        raise ValueError(f"{_shapes(preds, target)}. {_colours(target) or cause}".strip())
     if target.ndim == len(shape):
         target = target.squeeze(axis)
     return (preds if axis == 1 or len(shape) == 1 else preds.movedim(axis, 1)), target
+
+
+def _colours(target: Tensor) -> str:
+    """For an error, which may wait for the device."""
+    channels = target.ndim == 4 and not {3, 4}.isdisjoint((target.shape[1], target.shape[-1]))
+    if channels and not target.is_meta and target.max() > 1:
+        return "target looks like an RGB mask. Map each colour to its class's index, in a mask of one channel. "
+    return ""
 
 
 def _explain_scores(preds: tuple[int, ...], target: tuple[int, ...], axis: int, classes: int) -> str:

@@ -11,9 +11,13 @@ _NO_TABLE = (Tensor, np.ndarray, list, tuple, range, str, int, Mapping, type(Non
 
 def columns_of(given: Any) -> dict[Any, np.ndarray] | None:
     """Each column under its head, or None if this is no table."""
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        return {name: given[name] for name in given.dtype.names}
     if isinstance(given, _NO_TABLE):
         return None
-    import narwhals  # here, so that it costs nothing without a table
+    if type(given).__name__ == "RecordBatch":  # pyarrow's, which narwhals does not know
+        return {name: given[name].to_numpy(zero_copy_only=False) for name in given.schema.names}
+    import narwhals.stable.v2 as narwhals  # here, so that it costs nothing without a table
 
     table = narwhals.from_native(given, eager_only=True, pass_through=True)
     if not isinstance(table, narwhals.DataFrame):
@@ -30,7 +34,7 @@ def ordered_categories(given: Any) -> list[Any]:
     """Empty unless this is a categorical column with an order."""
     if isinstance(given, _NO_TABLE):
         return []
-    import narwhals
+    import narwhals.stable.v2 as narwhals
 
     column = narwhals.from_native(given, series_only=True, pass_through=True)
     if not isinstance(column, narwhals.Series):
@@ -40,7 +44,8 @@ def ordered_categories(given: Any) -> list[Any]:
 
 def index_of(table: Any) -> list[Any] | None:
     """The labels of the rows, in a library that has them."""
-    import narwhals
+    import narwhals.stable.v2 as narwhals
 
-    index = narwhals.maybe_get_index(narwhals.from_native(table, eager_only=True))
+    frame = narwhals.from_native(table, eager_only=True, pass_through=True)
+    index = narwhals.maybe_get_index(frame) if isinstance(frame, narwhals.DataFrame) else None
     return None if index is None else list(index)

@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from torch_confmat._counting import doubts, faults, labels
+from torch_confmat._counting import faults, labels, tables
 from torch_confmat._counting.batch import Batch
 from torch_confmat._counting.devices import send, widest_float
 from torch_confmat._counting.layout import FAULT_NAMES, NAN_SCORE, NO_SCORE
+from torch_confmat._counting.opening import MISREADINGS
 from torch_confmat._metrics.eager import eager
 from torch_confmat._metrics.in_lightning import InLightning
 from torch_confmat._metrics.lifecycle import SYNCED
 from torch_confmat._metrics.state import Totals
-from torch_confmat._result.arguments import NO_DATA, warn_if_doubtful, warn_if_no_positive
+from torch_confmat._result.arguments import NO_DATA, warn_if_approximate
 from torch_confmat._result.for_trainers import by_class
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._result.outside_counts import check_values
@@ -74,17 +75,21 @@ class BaseConfusionMetrics(InLightning):
             )
         if groups is not None and not takes_groups(settings):
             raise ValueError("`groups` was given to a metric that has no use for them. Name the grouping in group_by.")
-        if not state.opening and settings.integers_are_ambiguous and _holds_numbers(target):
-            warnings.warn(doubts.INDICES_OR_NAMES, stacklevel=2)
+        if settings.integers_are_ambiguous and (_holds_numbers(target) or _holds_numbers(preds, floats=False)):
+            raise ValueError(
+                "Integer labels could be indices into class_names, or the names themselves, which are the same "
+                "integers in another order. If the labels are names, pass them as strings. If they are indices, give "
+                "class_names as a mapping, such as class_to_idx or dict(enumerate(names))."
+            )
         step = None if self._link is None else self._enter_step()
         if not plan.rows:
             return None
+        if step is not None and batch.weight is not None:
+            self._refuse_rounded_weights(batch.weight)
         if step is not None and (real := self._without_padding(step, batch)) is not batch:
             plan, batch = state.plans.of_checked(real, alone, state.plan), real
         keys = {} if state.log is None else key_columns(ids, groups, settings.group_by, plan.rows)
         rows = state.add(plan, batch, keys, self._refuse)
-        if state.doubts and state.on_host:
-            self._voice_doubts()
         if step is not None and self._of_loader is not None:
             self._of_loader.update(preds, target, mask=mask, weight=weight, ids=ids, groups=groups)
         return rows
@@ -106,11 +111,10 @@ class BaseConfusionMetrics(InLightning):
         if invalid:
             self._object(invalid, lambda: faults.explain_tallied(invalid, self._settings.rules))
 
-    def _voice_doubts(self) -> None:
-        found, self._state.doubts = self._state.doubts, {}
-        for message, due in found.items():
-            if due:
-                warnings.warn(message, stacklevel=2)
+    def _refuse_misreading(self) -> None:
+        """A device's first batches could not be refused in time."""
+        if (found := self._state.opening.misreading()) is not None:
+            raise ValueError(MISREADINGS[found])
 
     @torch.jit.unused
     @eager
@@ -147,9 +151,7 @@ class BaseConfusionMetrics(InLightning):
         return self._noting_lost_mistakes(record)
 
     def _check_total(self, invalid: dict[str, int], amounts: np.ndarray) -> None:
-        self._voice_doubts()
-        for name in self._settings.names.values():
-            warn_if_no_positive(self._settings.empty, name)
+        self._refuse_misreading()
         if self._settings.weighted:
             check_values(amounts)
         self._object_to_tallied(invalid)
@@ -205,7 +207,7 @@ class BaseConfusionMetrics(InLightning):
     def _values(self, record: Record) -> dict[str, Any]:
         values = {key: value_or_nan(record, name) for key, name in self._settings.names.items()}
         for name in self._settings.names.values():
-            warn_if_doubtful(record, name)
+            warn_if_approximate(record, name)
         return values
 
     def _values_of_sums(self, sums: np.ndarray | Tensor, areas: dict[Any, np.ndarray] | None = None) -> dict[str, Any]:
@@ -235,8 +237,10 @@ class BaseConfusionMetrics(InLightning):
         return f"shape={settings.layout.shape}, scores={tuple(settings.names)}, average={settings.average!r}"
 
 
-def _holds_numbers(target: Any) -> bool:
-    return isinstance(target, Tensor) or labels.as_array("target", target).dtype != object
+def _holds_numbers(given: Any, floats: bool = True) -> bool:
+    if isinstance(given, Tensor):
+        return floats or not given.is_floating_point()
+    return tables.columns_of(given) is None and labels.as_array("target", given).dtype.kind in "biu" + "f" * floats
 
 
 def takes_ids(settings: Any) -> bool:

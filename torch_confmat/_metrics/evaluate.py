@@ -67,7 +67,8 @@ def evaluate(
         read = columns.read(preds, target, settings, task == "binary", positive, unknown == "wrong")
 
     group_by = [*groupings, *labels.listed(settings.get("group_by", ()), "group_by")]
-    keeps = ids is not None and np.prod(read.target.shape[2 if task == "multilabel" else 1 :]) == 1
+    one_hot = task == "multiclass" and "soft_targets" in settings and read.target.shape == read.preds.shape
+    keeps = ids is not None and np.prod(read.target.shape[2 if task == "multilabel" or one_hot else 1 :]) == 1
     defaults = {"weighted": weight is not None, "keep_samples": bool(keeps)}
     metric = _METRICS[task](
         **defaults | settings | read.settings | {"group_by": group_by, "sync_on_compute": False, "drop_padding": False}

@@ -59,8 +59,9 @@ def able_to_tune(metric: BaseConfusionMetrics, score: Any) -> BaseConfusionMetri
 
 
 def raise_waiting_faults(metric: BaseConfusionMetrics) -> None:
-    """Those that a device has tallied on this rank. This waits for the device, but not for other ranks."""
+    """Raises if this rank's device has seen invalid values. This waits for the device, but not for other ranks."""
     if not metric._state.on_host:
+        metric._refuse_misreading()
         metric._object_to_tallied(by_name(metric._state.faults()))
 
 

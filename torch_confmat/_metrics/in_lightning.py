@@ -46,6 +46,14 @@ class InLightning(Lifecycle):
         real = send(real, target.device).view(-1, *[1] * (target.ndim - 1)).expand(target.shape)
         return batch._replace(mask=real if batch.mask is None else real & batch.mask)
 
+    def _refuse_rounded_weights(self, weight: Tensor) -> None:
+        if weight.dtype in (torch.float16, torch.bfloat16) and self._link.trainer.precision.endswith("16-true"):
+            raise ValueError(
+                f"precision={self._link.trainer.precision!r} casts the whole batch, so `weight` has been rounded to "
+                "about three digits. Look the weights up in the step, by id, or use mixed precision. To count the "
+                "rounded ones, pass weight.float()."
+            )
+
     def _start_loader(self, trainer: Any) -> None:
         """Lightning gives each loader keys of its own, but does not reset a metric between them."""
         logged = internals.metrics_logged_by_loader(trainer)

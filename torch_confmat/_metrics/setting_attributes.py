@@ -9,7 +9,9 @@ from torchmetrics import Metric
 from torch_confmat._metrics.settings import Settings
 from torch_confmat._result.arguments import one_or_each
 
-_FIELDS = {field.name: field.name for field in fields(Settings) if field.name not in ("task", "names_were_mapped")}
+_FIELDS = {
+    field.name: field.name for field in fields(Settings) if field.name not in ("task", "names_were_mapped", "from_user")
+}
 _FIELDS["num_labels"] = "num_classes"
 
 

@@ -21,7 +21,7 @@ from torch_confmat._statistics.areas_on_device import AREAS
 from torch_confmat._statistics.counts import Counts
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.own_scores import OwnRow, Score, row_of
-from torch_confmat._statistics.record import Asked, Record
+from torch_confmat._statistics.record import OF_HARD_LABELS, Asked, Record
 from torch_confmat._statistics.scorer import Policy
 from torch_confmat._statistics.scores import HEADLINE
 from torch_confmat._tallies import TALLIES
@@ -29,6 +29,7 @@ from torch_confmat._tallies.buckets import MAX_COLUMNS
 from torch_confmat._tallies.calibration import Calibration
 from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import MAX_GROUPED_CLASSES, Groupings
+from torch_confmat._tallies.losses import Brier, LogLoss
 from torch_confmat._tallies.mistakes import MAX_MISTAKES, Mistakes
 from torch_confmat._tallies.part import Additive, Kind
 from torch_confmat._tallies.rows import Request
@@ -38,6 +39,7 @@ from torch_confmat._tallies.span_errors import SpanErrors
 OnInvalid = Literal["raise", "warn"]
 BackendName = Literal["auto", "bincount", "numba", "triton"]
 MAX_CLASS_KEYS = 100_000
+_MOST_TALLY_BYTES = 10**9
 _SWITCHES = ("weighted", "curves", "keep_samples", "strict", "ignore_empty", "drop_padding")
 
 
@@ -74,13 +76,18 @@ class Settings:
     prefix: str = ""
     postfix: str = ""
     names_were_mapped: bool = False  # no argument: whether the user gave class_names with their indices
+    from_user: bool = False  # no argument: whether an integer that names a class has yet to be settled as an index
 
     @classmethod
     def of_constructor(cls, task: Any, given: Mapping[str, Any]) -> "Settings":
         """From a constructor's arguments by name."""
         given = {"num_classes": 2 if task == "binary" else given.get("num_labels"), **given}
-        settings = cls(task=task, **{field.name: given[field.name] for field in fields(cls) if field.name in given})
-        arguments.refuse_idle_average(settings.names.values(), given["average"], settings.layout.kind)
+        chosen = {field.name: given[field.name] for field in fields(cls) if field.name in given}
+        settings = cls(task=task, from_user=True, **chosen)
+        names = settings.names.values()
+        arguments.refuse_unclear_average(settings.empty, names, given["average"])
+        if settings.soft_targets and (losses := [name.base for name in names if name.row.needs in (LogLoss, Brier)]):
+            raise ValueError(f"{losses[0]} {OF_HARD_LABELS}")
         return settings
 
     def __post_init__(self) -> None:
@@ -104,8 +111,9 @@ class Settings:
             advice = " For one output, use BinaryConfusionMetrics." * (least == 2)
             raise ValueError(f"{called} must be at least {least}, but is {size}.{advice}")
         self._set(num_classes=size, class_names=classes.names, names_were_mapped=mapped)
-        self._set(exclude_from_average=classes.excluded(self.exclude_from_average))
-        self._set(positive=None if self.positive is None else classes.find(self.positive))
+        are_indices = mapped or not self.from_user
+        self._set(exclude_from_average=classes.excluded(self.exclude_from_average, are_indices))
+        self._set(positive=None if self.positive is None else classes.find(self.positive, are_indices), from_user=False)
 
     def _settle_counting(self) -> None:
         for name in (*_SWITCHES, *["from_logits"] * (self.from_logits is not None)):
@@ -165,6 +173,12 @@ class Settings:
             raise ValueError(
                 f"Curves of {self.num_classes:,} classes are past the limit of {MAX_COLUMNS:,}. Use top-k."
             )
+        for kind in (kind for kind in self.needs if issubclass(kind, Additive)):
+            if (size := 8 * kind.size(self.request)) > _MOST_TALLY_BYTES:
+                raise ValueError(
+                    f"The {kind.called} of {self.num_classes:,} labels would take {size / 1e9:,.1f} GB, past the limit "
+                    "of 1 GB. Leave that score out."
+                )
         if self.group_by and self.num_classes > MAX_GROUPED_CLASSES:
             raise ValueError(
                 f"group_by with {self.num_classes:,} classes is past the limit of {MAX_GROUPED_CLASSES:,}."
@@ -312,7 +326,10 @@ class Settings:
         own = tuple(
             (key, name.row) for key, name in self.names.items() if isinstance(name.row, OwnRow) and key == name.text
         )
-        asked = Asked(tuple((key, name.text) for key, name in self.names.items()), self.average, own, self.ignore_empty)
+        soft = bool(self.soft_targets) and {LogLoss, Brier}.isdisjoint(self.needs)  # an older pickle may have both
+        asked = Asked(
+            tuple((key, name.text) for key, name in self.names.items()), self.average, own, self.ignore_empty, soft
+        )
         threshold = None if self.from_logits is None else self.threshold  # labels were not counted at any
         names = self.rules.classes.all_names[::-1] if self.positive == 0 else self.class_names
         return Record(counts, names, self.policy, threshold=threshold, asked=asked)

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting import backends, class_sums, devices, doubts, spans
+from torch_confmat._counting import backends, class_sums, devices, spans
 from torch_confmat._counting.backends import numpy_backend
 from torch_confmat._counting.backends.plain import Count, Job, Refuse
 from torch_confmat._counting.batch import Batch
 from torch_confmat._counting.interrupts import PartlyCounted
 from torch_confmat._counting.layout import FIRST_CELL, SKIPPED, Layout, coalesce
+from torch_confmat._counting.opening import Opening
 from torch_confmat._counting.plans import Plans
 from torch_confmat._counting.stores import DenseStore, SparseStore, occupied_in
 from torch_confmat._metrics.gathering import Gathered, form_of
@@ -70,8 +71,7 @@ class State:
 
     def _forget(self) -> None:
         self.wide_rows = False  # whether a row has held several positions
-        self.opening: list[Tensor] = []  # a corner of the first batch, which shows whether ranks count the same samples
-        self.doubts: dict[str, Tensor] = {}
+        self.opening = Opening(self.rules, checks=self.settings.tagging is None)
         self._gathered = Gathered(self.device)
         self._writing = False  # it stays True if a write of several steps is interrupted
         self._torn = False
@@ -115,6 +115,8 @@ class State:
 
     def add(self, plan: Plan, batch: Batch, keys: Columns, refuse: Refuse) -> Rows | None:
         """The CPU calls `refuse` before it adds anything. A device tallies its faults, for `compute` to report."""
+        if not self.opening.complete:
+            self.opening.add(batch, self.on_host)
         rows = None
         if plan.direct:
             plan.counter(batch, self.store.table, refuse)
@@ -126,10 +128,6 @@ class State:
                 self._start_gathering(batch, keys)
         if plan.wide_rows:
             self.wide_rows = True
-        if not self.opening:
-            both = batch.preds, batch.target
-            self.opening = [each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in both]
-            self.doubts = {} if self.settings.tagging else doubts.about(batch, self.rules)
         return rows
 
     def _add_with_tallies(self, plan: Plan, batch: Batch, keys: Columns, refuse: Refuse) -> Rows:

@@ -1,7 +1,7 @@
 """Adds up the states of all ranks."""
 
 import json
-import warnings
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from torch_confmat._counting.layout import SKIPPED
+from torch_confmat._counting.opening import MISREADINGS
 from torch_confmat._counting.stores import occupied_in
 from torch_confmat._metrics import packing
 from torch_confmat._metrics.state import State, Totals
@@ -22,6 +23,7 @@ from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.snapshot import Snapshot
 
 _ANY = -1
+_MANY_SCORES, _LOG_ODDS = 12, 12
 _CALLED = {"kind": "the kind of metric", "classes": "num_classes"} | {kind.name: kind.setting for kind in TALLIES}
 
 
@@ -34,17 +36,18 @@ class Ranks:
         if isinstance(group, UnpickledGroup):
             raise RuntimeError("This metric's process_group could not be pickled. Set metric.process_group again.")
         self._group, self._gather, self._state, self._wire = group, gather, state, wire(group, state.device)
+        self._is_copy = False  # whether an earlier rank has counted the very same rows
 
     def total(self) -> Snapshot:
-        self._agree(_fingerprint(self._state.totals(), self._state), cells=True)
+        self._agree(self._state.totals(), cells=True)
         return self._all_cells()
 
     def total_sums(self) -> Totals:
         """Reduces only the class sums, unless another rank has asked for the cells."""
         ours = self._state.totals()
-        if self._agree(_fingerprint(ours, self._state), cells=False):
+        if self._agree(ours, cells=False):
             return Totals.of_cells(*self._all_cells()[:2], self._state.settings.layout)
-        flat = torch.from_numpy(np.append(*ours)).to(self._wire)
+        flat = torch.from_numpy(np.append(*ours) * (not self._is_copy)).to(self._wire)
         if self._gather is None:
             dist.all_reduce(flat, group=self._group)
         else:
@@ -56,18 +59,20 @@ class Ranks:
         """An all-reduce for a dense state. What has no fixed size, sparse cells and parts, is gathered."""
         state = self._state
         if self._gather is not None or state.log or state.store.table is None:
-            return self._gathered(state.snapshot())
+            return self._gathered(State(state.settings, state.device).snapshot() if self._is_copy else state.snapshot())
         table = state.store.table.to(self._wire, copy=True)
+        if self._is_copy:
+            table.zero_()
         table[SKIPPED] = int(state.wide_rows)  # a free slot carries the flag
         dist.all_reduce(table, group=self._group)
         slots, sums = occupied_in(table)
         return Snapshot(slots[slots != SKIPPED], sums[slots != SKIPPED], SKIPPED in slots[:1], {})
 
     def total_of(self, ours: Snapshot) -> Snapshot:
-        self._agree(_ANY, cells=True)
+        self._agree(None, cells=True)
         return self._gathered(ours)
 
-    def _agree(self, fingerprint: int, cells: bool) -> bool:
+    def _agree(self, counted: Totals | None, cells: bool) -> bool:
         """Compares the settings, in a message of one size. With unlike ones, what follows would abort or hang.
 
         Says whether any rank needs the `cells`.
@@ -77,14 +82,18 @@ class Ranks:
         hashes = [zlib.crc32(json.dumps(value).encode()) for value in identity.values()]
         if settings.class_names is None:
             hashes[list(identity).index("class_names")] = _ANY
-        ours = torch.tensor([cells, fingerprint, *hashes], device="cpu").to(self._wire)
+        misreading = None if counted is None else self._state.opening.misreading()
+        own_id = dist.get_rank() if dist.is_available() and dist.is_initialized() else _ANY
+        fingerprint = _ANY if counted is None or own_id == _ANY else _fingerprint(counted, self._state)
+        facts = [cells, _ANY if misreading is None else misreading, own_id, fingerprint]
+        ours = torch.tensor([*facts, *hashes], device="cpu").to(self._wire)
         if self._gather is None:
             dist.all_gather(
                 rows := [torch.empty_like(ours) for _ in range(dist.get_world_size(self._group))], ours, self._group
             )
         else:
             rows = self._gather(ours, group=self._group)
-        need_cells, fingerprints, *columns = torch.stack(rows).T.tolist()
+        need_cells, misreadings, ids, fingerprints, *columns = torch.stack(rows).T.tolist()
         for name, column in zip(identity, columns, strict=True):
             known = {value: rank for rank, value in reversed(list(enumerate(column))) if value != _ANY}
             if len(known) > 1:
@@ -93,14 +102,11 @@ class Ranks:
                     f"Ranks {first} and {second} differ in {_CALLED.get(name, name)}, so their counts cannot be added. "
                     "Construct the metric alike on every rank; names taken from a set or a folder need sorting."
                 )
-        copies = min(Counter(fingerprints).values())
-        if copies > 1 and _ANY not in fingerprints:
-            warnings.warn(
-                f"Every {copies} ranks have counted the same samples, so their sum counts each {copies} times. If the "
-                "batches are gathered before update, construct the metric with sync_on_compute=False. Under tensor "
-                "parallelism, pass the data-parallel group as process_group.",
-                stacklevel=2,
-            )
+        if max(misreadings) != _ANY:
+            raise ValueError(MISREADINGS[max(misreadings)])
+        # As after `gather_for_metrics`, or under tensor parallelism: every rank has a twin.
+        if _ANY not in fingerprints and min(Counter(fingerprints).values()) > 1:
+            self._is_copy = ids[fingerprints.index(fingerprint)] != own_id
         return any(need_cells)
 
     def _gathered(self, ours: Snapshot) -> Snapshot:
@@ -114,11 +120,21 @@ class Ranks:
 
 
 def _fingerprint(counted: Totals, state: State) -> int:
-    """Equal on two ranks that began with the same values and ended with the same counts, as few samples may."""
-    if not state.opening or (not state.rules.weighted and counted.total < 4):
+    """Of the first values and the final counts. `_ANY` if another rank could have the same by chance."""
+    if not (state.opening.corners and _is_unrepeatable(counted, state)):
         return _ANY
-    arrays = [counted.sums.astype(np.float32), *(corner.cpu().double().numpy() for corner in state.opening)]
-    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+    corners = (tensor.cpu().double().numpy() for pair in state.opening.corners for tensor in pair)
+    return zlib.crc32(b"".join(array.tobytes() for array in (counted.sums.astype(np.float32), *corners)))
+
+
+def _is_unrepeatable(counted: Totals, state: State) -> bool:
+    """Sorted labels and a perfect or a constant model give every rank the same, though their samples differ."""
+    scores, changes = state.opening.variety()
+    hits, _, misses = counted.sums
+    spread = np.zeros(1) if state.rules.weighted else hits * misses / np.maximum(hits + misses, 1)
+    # The logarithm of the odds against: of equal labels at the start, and of equal hits in each class at the end.
+    odds = changes / 2 + np.log1p(4 * math.pi * spread).sum() / 2
+    return scores >= _MANY_SCORES or (odds >= _LOG_ODDS and bool((hits * misses).any()))
 
 
 def wire(group: Any, device: torch.device) -> torch.device:

@@ -13,10 +13,9 @@ from torch_confmat._counting.arrays import to_tensor
 from torch_confmat._counting.classes import ClassRef
 from torch_confmat._counting.labels import integer
 from torch_confmat._statistics.names import Name
-from torch_confmat._statistics.notes import loose_bound, repeated_ids
+from torch_confmat._statistics.notes import loose_bound
 from torch_confmat._statistics.own_scores import Score
 from torch_confmat._statistics.record import Record
-from torch_confmat._tallies.keys import SAMPLE
 
 NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
 _CLINICAL = ("sensitivity", "specificity", "ppv", "npv", "fpr", "fnr", "positive_likelihood", "negative_likelihood")
@@ -52,11 +51,10 @@ def about(
     parsed = record.parse(name, average if of is None else None)
     if of is not None and not parsed.per_class(record.layout.kind):
         raise ValueError(f"{name!r} is one number for all classes, so it has no value of {of!r}. Try 'recall' or 'f1'.")
-    refuse_idle_average([parsed], average if average == "macro" else "auto", record.layout.kind)
+    if of is None and average is not None:
+        refuse_unclear_average(record, [parsed], average)
     if record.total == 0:
         warnings.warn(NO_DATA, stacklevel=3)
-    if average == "auto":
-        warn_if_no_positive(record, parsed)
     record = record if beta is None else replace(record, policy=replace(record.policy, beta=beta))
     return record, parsed, () if of is None else which(record, of)
 
@@ -66,14 +64,26 @@ def one_number(record: Record, name: ScoreRef, average: str | None, of: ClassRef
         _, parsed, index = about(record, name, None, of=of)
         return parsed.of_class(index)
     parsed = record.parse(name, average)
-    refuse_idle_average([parsed], average if average == "macro" else "auto", record.layout.kind)
+    refuse_unclear_average(record, [parsed], average)
     if parsed.per_class(record.layout.kind):
         raise ValueError(f"This needs one number, but {name!r} has one for each class. Name an average.")
     return parsed
 
 
-def refuse_idle_average(names: Collection[Name], average: str | None, kind: str) -> None:
-    """In torchmetrics, macro accuracy is the mean recall. Here that average would do nothing."""
+def refuse_unclear_average(record: Record, names: Collection[Name], average: str | None) -> None:
+    """`average` is as the user gave it."""
+    kind = record.layout.kind
+    # Averaged over two classes, sensitivity and specificity are one and the same number.
+    if average == "auto" and (kind, record.layout.size) == ("multiclass", 2) and not record.policy.excluded:
+        for name in names:
+            clinical = name.text.startswith(_CLINICAL) and name.row.by_class(kind)
+            if clinical and name.average and f"_{name.average}" not in name.text:
+                raise ValueError(
+                    f"{name.text} would be averaged over both classes. For the positive class's, use "
+                    f"BinaryConfusionMetrics, or pass positive= to evaluate or of= to score. For the average, name "
+                    f"it: {name.base}_{name.average}."
+                )
+    # In torchmetrics, macro accuracy is the mean recall. Here that average would do nothing.
     idle = {"multiclass": ("macro", None, "none"), "multilabel": (None, "none")}.get(kind, ())
     accuracies = [name.base for name in names if name.base == "accuracy" or name.k]
     if average in idle and accuracies and not any(name.row.by_class(kind) for name in names):
@@ -83,24 +93,9 @@ def refuse_idle_average(names: Collection[Name], average: str | None, kind: str)
         )
 
 
-def warn_if_doubtful(record: Record, name: Name) -> None:
-    if name.row.needs and (doubt := loose_bound(record, name)):
-        warnings.warn(doubt, stacklevel=3)
-    if name.grouping == SAMPLE and (doubt := repeated_ids(record)):
-        warnings.warn(doubt, stacklevel=3)
-
-
-def warn_if_no_positive(record: Record, name: Name) -> None:
-    """Averaged over two classes, sensitivity and specificity are one and the same number."""
-    if record.layout.kind != "multiclass" or record.layout.size != 2 or record.policy.excluded:
-        return
-    clinical = name.text.startswith(_CLINICAL) and name.row.by_class("multiclass")
-    if clinical and name.average and f"_{name.average}" not in name.text:
-        warnings.warn(
-            f"{name.text} is averaged over both classes here. For one class's, pass positive= to evaluate or to "
-            f"BinaryConfusionMetrics, or of= to score. For the average, add _{name.average} to the name.",
-            stacklevel=4,
-        )
+def warn_if_approximate(record: Record, name: Name) -> None:
+    if name.row.needs and (bound := loose_bound(record, name)):
+        warnings.warn(bound, stacklevel=3)
 
 
 def thresholds(given: Any, labels: int) -> tuple[float, ...]:

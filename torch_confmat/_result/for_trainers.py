@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._result import saved
-from torch_confmat._result.arguments import warn_if_doubtful
+from torch_confmat._result.arguments import warn_if_approximate
 from torch_confmat._result.evaluations import thinned
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
 from torch_confmat._statistics.by_group import value, value_or_nan
@@ -23,7 +23,7 @@ def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
     record = record_of(result)
     names = {key: name for key, name in record.asked_names().items() if not name.only_per_class}
     for name in names.values():
-        warn_if_doubtful(record, name)
+        warn_if_approximate(record, name)
     return {key: float(value_or_nan(record, name)) for key, name in names.items()}
 
 

@@ -76,6 +76,8 @@ class Groups(Mapping[Key, Any]):
             name = telling_score(record, grouping)
         else:
             name = arguments.one_number(record, text, average) if one_number else record.parse(text, average)
+        if text is not None and average is not None:
+            arguments.refuse_unclear_average(record, [name], average)
         if name.grouping not in (None, grouping) or (one_number and name.across not in (None, "mean")):
             raise ValueError(f"Give the score of one group, such as {name.base!r}, not {text!r}.")
         ignore_empty = name.ignore_empty if ignore_empty is None else ignore_empty

@@ -1,7 +1,6 @@
 """`ConfusionMatrix`: the one object that answers every question about an epoch."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
@@ -20,7 +19,7 @@ from torch_confmat._statistics import curves, paired, thresholds
 from torch_confmat._statistics.by_group import ByGroup, value
 from torch_confmat._statistics.changes import Changes
 from torch_confmat._statistics.intervals import intervals
-from torch_confmat._statistics.notes import WIDE_ROWS_NOTE, notes_on
+from torch_confmat._statistics.notes import notes_on
 from torch_confmat._statistics.paired import PairedTest
 from torch_confmat._statistics.record import Confusion, Record
 from torch_confmat._statistics.scorer import Policy, Ranking
@@ -72,9 +71,10 @@ class ConfusionMatrix:
         zero_division: float = 0.0,
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
     ) -> None:
+        names_given = class_names is not None
         if (table := tables.columns_of(counts)) is not None:
             counts, class_names = outside_counts.read_table(table, tables.index_of(counts), class_names)
-        cells = outside_counts.read_counts(counts)
+        cells = outside_counts.read_counts(counts, names_given)
         classes = Classes.given(cells.layout.size, class_names, "the number of classes in counts")
         self._record = Record(
             cells, classes.names, Policy(zero_division, excluded=classes.excluded(exclude_from_average))
@@ -138,7 +138,7 @@ class ConfusionMatrix:
         """
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         found = value(record, parsed)[place]
-        arguments.warn_if_doubtful(record, parsed)
+        arguments.warn_if_approximate(record, parsed)
         return public(found)
 
     def interval(
@@ -154,6 +154,8 @@ class ConfusionMatrix:
     ) -> tuple[Any, Any]:
         """The ends of a confidence interval, each in the form that `score` gives. `cluster` resamples whole groups.
 
+        Pixels, tokens and entities always go by groups, so they need a metric with `group_by`.
+
         >>> low, high = ConfusionMatrix([[45, 5], [5, 45]]).interval("accuracy")
         >>> round(low, 3), round(high, 3)
         (0.826, 0.945)
@@ -161,8 +163,6 @@ class ConfusionMatrix:
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         [bounds] = intervals(record, [parsed], level, seed, cluster)
         assert bounds is not None
-        if record.wide_rows and not (cluster or parsed.grouping):
-            warnings.warn(WIDE_ROWS_NOTE, stacklevel=2)
         return public(bounds[0][place]), public(bounds[1][place])
 
     def error_bound(self, name: ScoreRef, average: Default | None = "auto") -> Any:

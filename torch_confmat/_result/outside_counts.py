@@ -1,6 +1,5 @@
 """Counts that were made elsewhere: an array, a sparse tensor, or a table with labels of its own."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._counting.classes import Classes, ClassNames, loose
+from torch_confmat._counting.classes import Classes, ClassNames, listing, loose, whole_number
 from torch_confmat._counting.labels import Column, plain
 from torch_confmat._counting.layout import Layout, occupied
 from torch_confmat._statistics.counts import Counts
@@ -21,7 +20,11 @@ def read_table(
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """A square matrix and its names. A crosstab lacks the classes that never came up, and may end in totals."""
     heads, columns = list(table), list(table.values())
-    if index is None and (len(columns) > len(columns[0]) or columns[0].dtype == object):  # a pivot of polars
+    unlabelled = index is None or index == list(range(len(index)))
+    numbers = [whole_number(head) is not None for head in heads]
+    # A pivot, or a crosstab that was saved and read, has its rows' labels in its first column.
+    first_is_labels = columns[0].dtype.kind in "OU" or (len(heads) > 1 and all(numbers[1:]) and not numbers[0])
+    if unlabelled and (first_is_labels or (index is None and len(columns) > len(columns[0]))):
         index, heads, columns = columns[0].tolist(), heads[1:], [np.nan_to_num(each) for each in columns[1:]]
     values, index = to_tensor("counts", np.stack(columns, 1)).numpy(), heads if index is None else index
     if _ends_in_totals(values) and str(index[-1]).lower() == str(heads[-1]).lower() in _TOTALS:
@@ -36,9 +39,10 @@ def read_table(
     if None in classes.places_of(own) and None not in Classes(classes.size).places_of(own):
         known = Classes(classes.size)
     elif alike and own.size == classes.size and not {*map(loose, own.all_names)} & {*map(loose, classes.all_names)}:
-        known = own
-        renamed = f"{own.all_names[0]!r} as {classes.all_names[0]!r}"
-        warnings.warn(f"class_names renames the table's own labels by position, {renamed}.", stacklevel=3)
+        raise ValueError(
+            f"counts has labels of its own, {listing(own.all_names)}, and class_names has none of them. To rename them "
+            "by position, pass counts.to_numpy()."
+        )
     elif class_names is None and own.size == len(index) + len(heads) > 2:
         raise ValueError(
             "The rows and columns of counts share no label. Give both the same labels, or pass .to_numpy()."
@@ -58,7 +62,7 @@ def _ends_in_totals(values: np.ndarray) -> bool:
     )
 
 
-def read_counts(given: Any) -> Counts:
+def read_counts(given: Any, names_given: bool) -> Counts:
     if isinstance(given, torch.Tensor) and given.layout is not torch.strided:
         sparse = given.detach().cpu().to_sparse_coo().coalesce()
         layout = _layout(tuple(sparse.shape))
@@ -67,8 +71,11 @@ def read_counts(given: Any) -> Counts:
     else:
         dense = to_tensor("counts", given).cpu()
         layout = _layout(tuple(dense.shape))
-        if layout.size > 2 and _ends_in_totals(_widen(dense)):
-            warnings.warn("The last row and column of counts equal the totals. If they are, drop them.", stacklevel=3)
+        if layout.size > 2 and not names_given and _ends_in_totals(_widen(dense)):
+            raise ValueError(
+                "The last row and column of counts equal the totals of the others. Drop them, or if they are a class, "
+                f"give {layout.size} class_names."
+            )
         index, values = occupied(_widen(dense).ravel())
     check_values(values)
     whole = values.dtype.kind == "f" and (values == np.floor(values)).all() and values.sum() < 2**53

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_confmat._counting.classes import listing
+from torch_confmat._counting.faults import summarize
 from torch_confmat._result import algebra, saved
 from torch_confmat._result.files import local_path
 from torch_confmat._result.groups import Groups
@@ -104,6 +105,9 @@ def like(first: Run, run: Run) -> Run:
 
 def refuse_other_test_sets(runs: Sequence[Run], advice: str) -> None:
     """By the samples and the groups of those that kept them, and by the size of each class."""
+    for run in runs:
+        if run.record.invalid:
+            advice = f"Invalid rows were left out of {run} ({summarize(run.record.invalid)}): mend those first."
     kept: list[tuple[str | None, list[Run]]] = [(None, [run for run in runs if run.record.samples is not None])]
     kept += [(name, [run for run in runs if name in run.record.groupings]) for name in runs[0].record.groupings]
     for grouping, holders in kept:
@@ -148,8 +152,6 @@ def paired_by_fold(baseline: Sequence[Run], runs: Sequence[Run]) -> list[Run]:
 def splits_of(folds: Sequence[Run]) -> float:
     """Into how many parts the data was split, which is fewer than the folds if the cross-validation was repeated."""
     samples = [fold.record.samples for fold in folds]
-    if folds[0].among > 1:
-        return folds[0].among
     if (kept := [each for each in samples if each is not None]) and len(kept) == len(folds):
         targets = [each.cells // each.layout.side for each in kept]
         ids, _ = factorize(np.concatenate([each.ids for each in kept]))
@@ -161,4 +163,4 @@ def splits_of(folds: Sequence[Run]) -> float:
         # Ids that start again in each fold tell nothing.
         if (splits := len(ids) / float(np.mean([len(each) for each in kept]))) >= 1.5:
             return splits
-    return len(folds)
+    return folds[0].among if folds[0].among > 1 else len(folds)

@@ -167,12 +167,15 @@ class Runs:
         return self._of(self._challenger(model), score).less(self._of(self._baseline, score), self._level)
 
     def worse(self, model: Any, *, tolerance: float = 0.0) -> Regressions:
-        """What fell by more than `tolerance` beyond noise: accuracy overall or in a group, or a class's recall."""
+        """What fell by more than `tolerance` beyond noise: accuracy overall or in a group, or a class's recall.
+
+        An overall fall of more than `tolerance` + 0.05 is always listed.
+        """
         if not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < 1:
             raise ValueError(f"tolerance is in the score's own units, such as 0.01 for a point, but is {tolerance!r}.")
         old, new = self._records(self._baseline), self._records(self._challenger(model))
         verdict = regressions.check(old, new, tolerance, self._level, self._splits, self._cluster)
-        return Regressions(verdict, views.verdict(verdict, str(model), self._baseline, len(old) + len(new) == 2))
+        return Regressions(verdict, views.verdict(verdict, str(model), self._baseline, len(old) == 1))
 
     @cached_property
     def _sheet(self) -> views.Sheet:
@@ -181,8 +184,8 @@ class Runs:
             {key: {model: self.summary(model, key) for model in self._runs} for key in self._names},
             {key: {model: self.difference(model, key) for model in others} for key in self._names},
             self._baseline,
-            self._splits is not None,
-            views.doubts({model: self._records(model) for model in self._runs}, self._names, self._cluster),
+            self._splits,
+            views.doubts({model: self._records(model) for model in self._runs}, self._names),
         )
 
     def to_pandas(self, *, escape_formulas: bool = False) -> "DataFrame":

@@ -34,6 +34,7 @@ _OPTIONAL: dict[str, Any] = {
     "empty": "keep",
     "entities": False,
     "ignore_empty": False,
+    "soft_targets": False,
 }
 
 
@@ -74,6 +75,7 @@ def document(record: Record) -> dict[str, Any]:
         "empty": policy.empty,
         "entities": policy.entities,
         "ignore_empty": record.asked.ignore_empty,
+        "soft_targets": record.asked.soft_targets,
     }
     return {
         "format": FORMAT,
@@ -195,7 +197,13 @@ def _decode(document: dict[str, Any]) -> Record:
     counts, remarks = Counts(layout, index, values), tuple(items("remarks", str))
     _expect(all(type(each) is dict for each in get("own_scores", dict).values()), "own_scores")
     own = tuple((key, _own_row(key, each, counts)) for key, each in document["own_scores"].items())
-    asked = Asked(tuple(get("scores", dict).items()), get("average", str, null), own, get("ignore_empty", bool))
+    asked = Asked(
+        tuple(get("scores", dict).items()),
+        get("average", str, null),
+        own,
+        get("ignore_empty", bool),
+        get("soft_targets", bool),
+    )
     record = Record(counts, names, policy, invalid, get("grouped", bool), parts, threshold, asked, remarks)
     record.asked_names()  # refuses any that is no score
     return record

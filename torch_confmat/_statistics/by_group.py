@@ -77,6 +77,12 @@ class ByGroup(Units):
         return replace(record, counts=counts, policy=self.own_policy(name), invalid={}, parts=parts)  # type: ignore[arg-type]
 
     def _each(self, name: Name) -> Iterator[np.ndarray]:
+        if self.grouping.repeats:
+            raise NotKept(
+                f"With group_by='sample' each row needs an id of its own, but {self.grouping.repeats:,} repeat one. "
+                "Use each sample's index in the whole data set, on every rank, and mask padding with real_rows. To "
+                "pool the rows of one id, give the ids as `groups`, under another name in group_by."
+            )
         if name.row.needs is None or issubclass(name.row.needs, Additive):
             return super()._each(name)
         self.recounted(name.row.needs)
@@ -147,7 +153,7 @@ def over_folds(record: Record, name: Name) -> Name | None:
 def clustering(records: Sequence[Record], most: float = math.inf) -> str | None:
     """The groups to resample where rows will not do: the coarsest grouping that all have, if it has ten or more."""
     first = records[0]
-    if not (first.wide_rows or any(each.samples is None for each in records)):
+    if not (first.dependent or any(each.samples is None for each in records)):
         return None
     shared = [name for name in first.groupings if all(name in each.groupings for each in records)]
     sizes = {name: len(ByGroup.of(first, name).keys) for name in shared}

@@ -42,11 +42,12 @@ def intervals(
     found: dict[Name, Bounds | None] = {}
     waiting: dict[tuple[str, str | None], list[Name]] = {}
     for name in names:
-        method = methods.for_interval(record, name, cluster)
+        grouping = methods.cluster_for(record, name, cluster)
+        method = methods.for_interval(record, name, grouping)
         if method in _CLOSED_FORMS:
             found[name] = _CLOSED_FORMS[method](record, name, student.critical(level))
         elif name.grouping or max(len(record.counts.index), record.layout.size) <= most:
-            waiting.setdefault((method, methods.grouping_of(name, cluster)), []).append(name)
+            waiting.setdefault((method, grouping), []).append(name)
     for (method, grouping), own in waiting.items():  # type: ignore[assignment]
         units = Units.cells(record) if method == "cells" else methods.units_of(record, grouping)
         if own := [name for name in own if _work(units, name) <= most]:

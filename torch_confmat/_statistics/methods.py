@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from torch_confmat._statistics.by_group import ByGroup
+from torch_confmat._statistics.by_group import ByGroup, clustering
 from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import ClassRatio, Share
@@ -32,6 +32,18 @@ def units_of(record: Record, grouping: str | None) -> Units:
     return Units.rows(record) if grouping is None else ByGroup.of(record, grouping)
 
 
+def cluster_for(record: Record, name: Name, cluster: str | None) -> str | None:
+    """The groups to resample for an interval. Pixels, tokens and entities are never taken as independent."""
+    if (grouping := grouping_of(name, cluster)) or not record.dependent:
+        return grouping
+    if not record.groupings:
+        raise NotKept(
+            "The pixels, tokens or entities of one row depend on each other, so an interval has to resample whole "
+            "rows. Count with group_by='sample', or by patient or document. A single group has no interval."
+        )
+    return clustering([record]) or max(record.groupings, key=lambda each: ByGroup.of(record, each).count)
+
+
 def needs_rows(record: Record, name: Name) -> str | None:
     """Why the counts alone cannot support an interval, if they cannot."""
     if record.weighted:
@@ -47,6 +59,8 @@ def for_interval(record: Record, name: Name, cluster: str | None) -> IntervalMet
     row, average, policy = name.row, name.average, record.policy
     if grouping_of(name, cluster):
         return "groups"
+    if record.samples is not None and len(record.samples.repeated):  # rows that share an id are one unit
+        return "rows"
     if reason := needs_rows(record, name):
         if record.samples is not None:
             return "rows"

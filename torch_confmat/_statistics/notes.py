@@ -13,11 +13,6 @@ from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.keys import SAMPLE
 from torch_confmat._tallies.rows import NotKept
 
-WIDE_ROWS_NOTE = (
-    "Rows held many positions, such as pixels or tokens. Intervals assume independent samples, so here they are "
-    "likely too narrow: count with group_by='sample' or by patient, and use interval(..., cluster=)."
-)
-
 
 def notes_on(record: Record) -> list[str]:
     notes, policy = list[str | None](), record.policy
@@ -35,8 +30,6 @@ def notes_on(record: Record) -> list[str]:
         notes.append(f"Counted, but left out of the averages: {', '.join(map(record.name, policy.excluded))}.")
     if record.multilabel:
         notes.append("Accuracy is the share of right decisions, over all labels.")
-    if record.wide_rows:
-        notes.append(WIDE_ROWS_NOTE)
     notes.append(repeated_ids(record))
     if Curves in record.parts:
         ranked = [name for name in record.asked_names().values() if name.row.needs is Curves]
@@ -48,13 +41,13 @@ def notes_on(record: Record) -> list[str]:
 def repeated_ids(record: Record) -> str | None:
     if record.samples is not None and len(repeated := record.samples.repeated):
         return (
-            f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted; a "
-            "sampler's padding needs real_rows."
+            f"Repeated ids: {len(repeated):,}, such as {repeated[:1].tolist()[0]!r}. Each repeat is counted, and "
+            "an interval takes the rows of one id together."
         )
     if SAMPLE in record.groupings and (repeats := record.part(Groupings).by_name[SAMPLE].repeats):
         return (
-            f"Repeated ids: {repeats:,}. With group_by='sample', rows that share an id are one group. Give each "
-            "sample an id of its own, across ranks too; a sampler's padding needs real_rows."
+            f"Repeated ids: {repeats:,}. With group_by='sample', each row needs an id of its own, across ranks "
+            "too, so there are no scores by sample."
         )
     return None
 

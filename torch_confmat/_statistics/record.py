@@ -17,6 +17,7 @@ from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.scorer import Policy, Scorer, divide
 from torch_confmat._statistics.scores import HEADLINE, SCORES, ratio
 from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.losses import Brier, LogLoss
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.part import Kind, P, Parts
 from torch_confmat._tallies.rows import NotKept
@@ -25,6 +26,10 @@ from torch_confmat._tallies.snapshot import Snapshot, find
 from torch_confmat._tallies.span_errors import SpanErrors
 
 _LEFT_OUT = "Left out, since"
+OF_HARD_LABELS = (
+    "would be that of the hard labels that soft_targets makes, not of the soft targets. For that, leave "
+    "soft_targets out and pass the hard labels; for theirs, log your own loss."
+)
 
 
 class Asked(NamedTuple):
@@ -34,6 +39,7 @@ class Asked(NamedTuple):
     average: str | None = "macro"
     own: tuple[tuple[str, Any], ...] = ()  # the rows of the user's own, by key
     ignore_empty: bool = False  # for scores over groups
+    soft_targets: bool = False
 
 
 class Confusion(NamedTuple):
@@ -99,6 +105,11 @@ class Record:
         return self.policy.ignored is not None and self.name(self.policy.ignored) == NONE
 
     @property
+    def dependent(self) -> bool:
+        """Whether what was counted comes several to a row, as pixels, tokens and entities do."""
+        return self.wide_rows or self.policy.entities
+
+    @property
     def weighted(self) -> bool:
         return self.counts.values.dtype.kind == "f"
 
@@ -137,6 +148,18 @@ class Record:
     def groupings(self) -> list[str]:
         return list(self.part(Groupings).by_name) if Groupings in self.parts else []
 
+    @property
+    def scored_groupings(self) -> list[str]:
+        """Without "sample" if its ids repeat, which leaves its groups with no scores."""
+        return [name for name in self.groupings if not self.part(Groupings).by_name[name].repeats]
+
+    def policy_in_groups(self, ignore_empty: bool) -> Policy:
+        if ignore_empty:
+            return replace(self.policy, empty="no target")
+        # A `zero_division` above 0 says what a group with nothing to find and nothing found is to score.
+        scored = self.policy.zero_division > 0 and self.layout.kind != "multiclass"
+        return replace(self.policy, empty="keep" if scored else "absent")
+
     def mistakes(self, limit: int | None = None) -> Mistakes | None:
         """With kept samples these are all the mistakes, or else the `limit` most confident."""
         if self.samples is None:
@@ -146,6 +169,8 @@ class Record:
 
     def parse(self, name: Any, average: str | None = "auto") -> Name:
         parsed = grammar.parse(name, average, self.layout, self.policy, dict(self.asked.own))
+        if self.asked.soft_targets and parsed.row.needs in (LogLoss, Brier):
+            raise NotKept(f"{parsed.base} {OF_HARD_LABELS}")
         return parsed._replace(ignore_empty=True) if self.asked.ignore_empty else parsed
 
     def own_version(self, name: Name) -> Name:

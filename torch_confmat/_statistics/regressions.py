@@ -2,6 +2,8 @@
 
 Every check is of a share. Shares are compared on Anscombe's scale, where the noise of counting has a variance of 1
 whatever the share and its size. So a family of checks can pool what few seeds tell of each.
+
+The noise is measured on the baseline alone. A new run can therefore never hide its fall in a spread of its own making.
 """
 
 import math
@@ -18,8 +20,10 @@ from torch_confmat._statistics.runs import corrected_share
 from torch_confmat._statistics.scorer import divide
 from torch_confmat._tallies.keys import Key
 
+ALWAYS_LISTED = 0.05  # an overall fall of this much beyond the tolerance, however noisy the baseline is
 _OVERALL_SHARE = 0.2  # of the false alarms that are allowed; the other families share the rest equally
 _LEAST_VARIANCE = 0.2  # seeds that happen to agree exactly still leave room for a row or two
+_USUAL_VARIANCE = 0.5  # between seeds
 _MOST_LENT_DF = 10  # real runs have outliers, for which Student's t must keep its heavy tails
 
 
@@ -35,7 +39,10 @@ class Regression(NamedTuple):
 
 
 class Family(NamedTuple):
-    """Checks of one kind. `shares` and `sizes` are runs by checks, with the baseline's runs first."""
+    """Checks of one kind. `shares` and `sizes` are runs by checks, with the baseline's runs first.
+
+    A share is NaN where its run has nothing to count, as a fold may lack a class.
+    """
 
     where: str
     score: str
@@ -60,28 +67,33 @@ def check(
     cluster: str | None,
 ) -> Verdict:
     """`splits` is for folds, and `cluster` for the groups within which rows depend on each other."""
-    records, runs = [*baseline, *model], len(baseline)
-    families = [family for family in _families(records) if family.keys]
-    if len(records) == 2 and records[0].wide_rows and not records[0].policy.entities:
-        families = [_as_if_independent(family, records, cluster) for family in families if family.where in _POOLED]
+    runs, first = len(baseline), baseline[0]
+    families = [family for family in _families(baseline, model) if family.keys]
+    if first.weighted and any(record.samples is None for record in baseline):
+        unit = _weight_of_a_row(baseline, families[1])
+        families = [family._replace(sizes=family.sizes / unit) for family in families]
+    if runs == 1 and first.wide_rows:
+        families = [_as_if_independent(family, first, cluster) for family in families if family.where in _POOLED]
     found, smallest = [], math.nan
     for family in families:
-        rest = (1 - _OVERALL_SHARE) / max(1, len(families) - 1)
-        share = (_OVERALL_SHARE if family.where == "overall" else rest) / len(family.keys)
-        before, after = family.shares[:runs], family.shares[runs:]
-        old_sizes, new_sizes = family.sizes[:runs], family.sizes[runs:]
+        overall, rest = family is families[0], (1 - _OVERALL_SHARE) / max(1, len(families) - 1)
+        share = (_OVERALL_SHARE if overall else rest) / len(family.keys)
+        before, after, sizes = family.shares[:runs], family.shares[runs:], np.maximum(family.sizes[:runs], 1)
+        new_sizes = sizes if splits else sizes[:1]  # the baseline's, since the test sets are the same
         allowance = tolerance + 0.5 / new_sizes  # half a row, since counts move in whole ones
-        old, new = _scaled(before, old_sizes), _scaled(after + allowance, new_sizes)
-        error, df = _noise(old, _scaled(after, new_sizes), splits)
-        t, critical = (old.mean(0) - new.mean(0)) / error, student.critical(1 - 2 * (1 - level) * share, df)
-        for at in np.flatnonzero(t > critical).tolist():
-            means = float(before[:, at].mean()), float(after[:, at].mean())
-            if means[0] - means[1] > tolerance:
-                p_value = student.p_value(float(t[at]), df) / 2 / share
-                found.append(Regression(family.where, family.keys[at], family.score, *means, p_value))
-        if family.where == "overall":
-            lowest = float((_unscaled(old.mean() - critical * error[0], new_sizes.mean()) - allowance).mean())
-            smallest = float(before.mean()) - lowest if lowest >= 0 else math.inf
+        old, new = np.nanmean(_scaled(before, sizes), 0), np.nanmean(_scaled(after + allowance, new_sizes), 0)
+        error, df = _noise(before, sizes, len(model), splits)
+        one_sided = student.p_value((old - new) / error, df) / 2
+        p_values = np.minimum(1, np.where(old > new, one_sided, 1 - one_sided) / share)
+        means = np.nanmean(before, 0), np.nanmean(after, 0)
+        fall = means[0] - means[1] - tolerance
+        for at in np.flatnonzero((fall > 0) & (p_values < 1 - level) | overall & (fall > ALWAYS_LISTED)).tolist():
+            figures = (float(each[at]) for each in (*means, p_values))
+            found.append(Regression(family.where, family.keys[at], family.score, *figures))
+        if overall:
+            reach = student.critical(1 - 2 * (1 - level) * share, float(df[0])) * error[0]
+            lowest = _unscaled(old[0] - reach, new_sizes.mean()) - allowance.mean()
+            smallest = min(float(means[0][0] - lowest), tolerance + ALWAYS_LISTED)
     found.sort(key=lambda each: (each.where != "overall", each.p_value))
     return Verdict(found, sum(len(family.keys) for family in families), families[0].score, smallest)
 
@@ -94,72 +106,110 @@ def _unscaled(scaled: float, size: float) -> float:
     return (math.sin(max(0, scaled) / 2 / math.sqrt(size + 0.5)) ** 2 * (size + 3 / 4) - 3 / 8) / size
 
 
-def _noise(old: np.ndarray, new: np.ndarray, splits: float | None) -> tuple[np.ndarray, float]:
-    """The standard error of each check's difference, and its degrees of freedom."""
-    if splits is not None:
-        variances, df = _moderated((old - new).var(0, ddof=1), len(old) - 1)
-        return np.sqrt(variances * corrected_share(len(old), splits)), df
-    if (own_df := len(old) + len(new) - 2) == 0:  # nothing tells of the seeds: allow as much as a new test set brings
-        return np.full(old.shape[1], math.sqrt(2)), math.inf
-    variances, df = _moderated((len(old) * old.var(0) + len(new) * new.var(0)) / own_df, own_df)
-    return np.sqrt(variances * (1 / len(old) + 1 / len(new))), df
+def _noise(shares: np.ndarray, sizes: np.ndarray, new_runs: int, splits: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """From the baseline's shares: the standard error of each check's difference, and its degrees of freedom."""
+    runs = np.count_nonzero(~np.isnan(shares), 0)
+    apart = _scaled(shares, sizes) - _scaled(np.nanmean(shares, 0), sizes)  # folds differ in size
+    variances, df = _moderated(divide(runs * np.nanvar(apart, 0), runs - 1.0, 0), runs - 1)
+    return np.sqrt(variances * (corrected_share(runs, splits) if splits else 1 / runs + 1 / new_runs)), df
 
 
-def _moderated(variances: np.ndarray, df: int) -> tuple[np.ndarray, float]:
-    """Each check borrows from the family's mean, the more the less their variances differ (Smyth 2004)."""
-    variances = np.maximum(variances, _LEAST_VARIANCE)
-    if len(variances) < 2:
-        return variances, df
-    choices = np.arange(1, min(_MOST_LENT_DF, df * (len(variances) - 1) // 2 + 1) + 1)
-    # The variance of the logarithm of a chi-square is the trigamma function of half its degrees of freedom.
-    by_chance, *by_choice = torch.special.polygamma(1, torch.from_numpy(np.append(df, choices) / 2)).tolist()
-    beyond_chance = np.log(variances).var(ddof=1) - by_chance
-    lent_df = max(1, int((np.array(by_choice) >= beyond_chance).sum()))
-    return (df * variances + lent_df * variances.mean()) / (df + lent_df), df + lent_df
+def _moderated(variances: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each check borrows from the family's mean, the more the less their variances differ (Smyth 2004).
+
+    Where a single run tells nothing of the noise, it allows as much as a new test set brings.
+    """
+    variances, measured = np.maximum(variances, _LEAST_VARIANCE), df > 0
+    known, lent_df, mean = variances[measured], 0, 0.0
+    if len(known) > 1:
+        usual_df = int(np.median(df[measured]))
+        choices = np.arange(1, min(_MOST_LENT_DF, usual_df * (len(known) - 1) // 2 + 1) + 1)
+        # The variance of the logarithm of a chi-square is the trigamma function of half its degrees of freedom.
+        by_chance, *by_choice = torch.special.polygamma(1, torch.from_numpy(np.append(usual_df, choices) / 2)).tolist()
+        beyond_chance = np.log(known).var(ddof=1) - by_chance
+        lent_df, mean = max(1, int((np.array(by_choice) >= beyond_chance).sum())), known.mean()
+    pooled = divide(df * variances + lent_df * mean, df + 1.0 * lent_df)
+    return np.where(measured, pooled, 1.0), np.where(measured, df + lent_df, math.inf)
 
 
 _POOLED = ("overall", "class")
 
 
-def _families(records: Sequence[Record]) -> Iterator[Family]:
-    first = records[0]
+def _families(baseline: Sequence[Record], model: Sequence[Record]) -> Iterator[Family]:
+    records, first = [*baseline, *model], baseline[0]
     name = first.parse("f1" if first.policy.entities else "accuracy")
     real = np.arange(first.layout.size) != first.policy.ignored
     supports = np.array([record.scorer.classes.support * real for record in records])
     totals = supports.sum(1) if first.policy.entities else np.array([record.total for record in records])
+    by_kish = first.weighted and all(record.samples is not None for record in baseline)
+    if by_kish:
+        totals[: len(baseline)] = [record.total / record.weight_of_a_row for record in baseline]
+        supports[: len(baseline)] = [_rows_of_each_class(record) * real for record in baseline]
     overall = np.array([name.row.value(record.scorer, name.average) for record in records])
-    yield _family(records, "overall", name.text, [None], overall[:, None], totals[:, None])
+    yield _family("overall", name.text, [None], overall[:, None], totals[:, None])
     recalls = np.array([record.score("recall", None) for record in records])
-    yield _family(records, "class", "recall", list(first.all_names()), recalls, supports)
-    for grouping in (each for each in first.groupings if all(each in record.groupings for record in records)):
+    yield _family("class", "recall", list(first.all_names()), recalls, supports)
+
+    for grouping in (each for each in first.groupings if all(each in record.groupings for record in baseline)):
+        if not all(grouping in record.groupings for record in model):
+            raise ValueError(
+                f"The baseline has the grouping {grouping!r}, but a new run lacks it, so its groups cannot be checked. "
+                f"Count the new runs with group_by={grouping!r} too."
+            )
         groups = [ByGroup.of(record, grouping) for record in records]
-        places = [{key: place for place, key in enumerate(each.keys.tolist())} for each in groups]
-        keys = [key for key in places[0] if all(key in each for each in places)]
-        taken = [(each, [own[key] for key in keys]) for each, own in zip(groups, places, strict=True)]
-        shares, sizes = [each.each(name)[at] for each, at in taken], [each.sizes[at] for each, at in taken]
-        yield _family(records, grouping, name.text, keys, np.array(shares), np.array(sizes))
+        places = {key: at for at, key in enumerate(dict.fromkeys(k for each in groups for k in each.keys.tolist()))}
+        shares, sizes = np.full((len(records), len(places)), math.nan), np.zeros((len(records), len(places)))
+        for run, (record, each) in enumerate(zip(records, groups, strict=True)):
+            own = [places[key] for key in each.keys.tolist()]
+            shares[run, own], sizes[run, own] = each.each(name), each.sizes / (record.weight_of_a_row if by_kish else 1)
+        yield _family(grouping, name.text, list(places), shares, sizes)
 
 
-def _family(
-    records: Sequence[Record], where: str, score: str, keys: list[Key | None], shares: np.ndarray, sizes: np.ndarray
-) -> Family:
-    """Of those checks that every run has data for. Weights are turned back into about as many rows."""
-    held = (sizes > 0).all(0) & ~np.isnan(shares).any(0)
-    rows = sizes[:, held] / np.array([record.weight_of_a_row for record in records])[:, None]
-    return Family(where, score, [keys[at] for at in np.flatnonzero(held)], shares[:, held], np.maximum(rows, 1))
+def _family(where: str, score: str, keys: list[Key | None], shares: np.ndarray, sizes: np.ndarray) -> Family:
+    shares = np.where(sizes > 0, shares, math.nan)
+    held = ~np.isnan(shares).all(0)
+    return Family(where, score, [keys[at] for at in np.flatnonzero(held)], shares[:, held], sizes[:, held])
 
 
-def _as_if_independent(family: Family, records: Sequence[Record], cluster: str | None) -> Family:
-    """For one run a side: as many independent rows as would vary as much as the groups of pixels or tokens do."""
+def _rows_of_each_class(record: Record) -> np.ndarray:
+    """Kish's effective sample size: as many rows of equal weight would be as noisy."""
+    assert record.samples is not None
+    (_, cells, weights), size = record.samples.entries(), record.layout.size
+    weights = weights / weights.max()
+    classes, weights = (cells // 4, weights * (cells % 4 > 1)) if record.multilabel else (cells // size, weights)
+    return divide(np.bincount(classes, weights, size) ** 2, np.bincount(classes, weights**2, size), 0)
+
+
+def _weight_of_a_row(baseline: Sequence[Record], classes: Family) -> float:
+    """Where only weighted counts were kept. The runs' own spread sets the noise, so this needs only to be near."""
+    values = np.concatenate([record.counts.values for record in baseline])
+    if (values == np.floor(values)).all() and values.max() < 2**53:
+        return float(np.gcd.reduce(values.astype(np.int64)))
+    if len(baseline) == 1:
+        raise ValueError(
+            "With one baseline run, weighted counts do not tell how much they vary by chance. Give the baseline "
+            "several seeds, or count with keep_samples=True."
+        )
+    shares, sizes = classes.shares[: len(baseline)], np.nanmean(classes.sizes[: len(baseline)], 0)
+    mean, runs = np.nanmean(shares, 0), np.count_nonzero(~np.isnan(shares), 0)
+    seen, of_one_row = (runs * np.nanvar(shares, 0) * sizes).sum(), ((runs - 1) * mean * (1 - mean)).sum()
+    return min(values.min(), seen / of_one_row / _USUAL_VARIANCE) if seen > 0 else values.min()
+
+
+def _as_if_independent(family: Family, baseline: Record, cluster: str | None) -> Family:
+    """For one baseline run: as many independent rows as would vary as much as its groups of pixels or tokens do."""
     if cluster is None:
         raise ValueError(
-            "With one run a side, nothing tells how much pixels or tokens vary by chance. Give the baseline several "
+            "With one baseline run, nothing tells how much pixels or tokens vary by chance. Give the baseline several "
             "seeds, or count with group_by='sample'."
         )
-    first, groups = records[0], [ByGroup.of(record, cluster) for record in records]
-    scorings = [resampling.scoring(first.parse(family.score, None), each) for each in groups]
-    moves = np.subtract(*resampling.resampled(scorings, resampling.draws(groups[0], 400, np.random.default_rng(0))))
-    moves = moves[:, None] if family.where == "overall" else moves[:, [*map(first.classes.place, family.keys)]]
-    share, wider = family.shares.mean(0), resampling.stretch(groups[0], 0.999)
-    sizes = divide(2 * share * (1 - share), np.nanvar(moves, 0) * wider**2, math.inf)
+    groups = ByGroup.of(baseline, cluster)
+    scoring = resampling.scoring(baseline.parse(family.score, None), groups)
+    [moves] = resampling.resampled([scoring], resampling.draws(groups, 400, np.random.default_rng(0)))
+    if family.where == "overall":
+        moves = moves[:, None]
+    else:
+        moves = moves[:, np.array([baseline.classes.place(key) for key in family.keys])]
+    share, wider = family.shares[0], resampling.stretch(groups, 0.999)
+    sizes = divide(share * (1 - share), np.nanvar(moves, 0) * wider**2, math.inf)
     return family._replace(sizes=np.minimum(family.sizes, np.maximum(sizes, 1)))

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,7 +97,7 @@ class Folds:
         return _difference(float(gains.mean()), self._variance(gains), self.name, level, "corrected t-test", math.inf)
 
 
-def corrected_share(folds: int, splits: float) -> float:
+def corrected_share(folds: Any, splits: float) -> Any:
     """Of the folds' variance, that their mean has. It is more than 1 / folds, since they share training data."""
     return 1 / folds + 1 / (splits - 1)  # Nadeau and Bengio 2003
 

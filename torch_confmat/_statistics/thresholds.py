@@ -1,6 +1,5 @@
 """The counts at other thresholds, and the best threshold."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,7 +25,6 @@ from torch_confmat._tallies.snapshot import with_scores_once
 MIXED_THRESHOLDS = "These counts were made at different thresholds"
 _SHARED_CHOICES = 1000
 _MOVED = "The scores are in buckets, so {} moved to the nearest edge."
-_TOLERATED = 0.01  # what a score may lose, with a warning, to logits that no probability tells apart
 
 
 class Ladder:
@@ -127,7 +125,7 @@ def _best(
         if now is None or not allowed[now] or merit[now] >= top:
             return counted
     if merit.max() > top + 1e-12:
-        _object_to_unreachable(ladder, name, whose, float(values[merit.argmax()]), merit.max() - top)
+        raise ValueError(_unreachable(ladder, name, whose, float(values[merit.argmax()])))
     if top == -np.inf and not allowed[splits].any():
         wanted = " and ".join(f"{each.text} >= {floor:g}" for each, floor in floors.items())
         most = [f"{each.text} {np.fmax.reduce(v, initial=np.nan):.4g}" for each, v in zip(floors, limited, strict=True)]
@@ -153,19 +151,17 @@ def _best_for_all_labels(record: Record, name: Name, floors: Mapping[Name, float
     return float(choices[(np.nanargmax if name.higher_is_better else np.nanargmin)(values)])
 
 
-def _object_to_unreachable(ladder: Ladder, name: Name, whose: str, best: float, loss: float) -> None:
+def _unreachable(ladder: Ladder, name: Name, whose: str, best: float) -> str:
     found = f"{name.text}{whose} would reach {best:.4g}"
     if not ladder.of_logits:
-        advice = "A score must exceed the threshold, so a score of 0 is never positive."
-        warnings.warn(f"{found} at a cut that no threshold in [0, 1] can make. {advice}", stacklevel=5)
-        return
-    message = (
+        return (
+            f"{found} at a cut that no threshold in [0, 1] can make: a score must exceed the threshold, so a "
+            "score of 0 is never positive. Count logits, or scores that are clipped above 0."
+        )
+    return (
         f"{found} at a cut between logits so large that their probabilities are the same float. Rescale the logits, "
         "such as by dividing them by a temperature."
     )
-    if loss > _TOLERATED:
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=5)
 
 
 def moved(record: Record, thresholds: tuple[float, ...]) -> Record:

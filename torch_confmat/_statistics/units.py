@@ -4,7 +4,6 @@ The identity gives each unit's own score, random draws give an interval, and swa
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import Policy, Scorer
 from torch_confmat._tallies.curves import MAX_EXACT
+from torch_confmat._tallies.keys import factorize
 from torch_confmat._tallies.part import Additive, Kind
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._tallies.samples import Samples
@@ -38,8 +38,14 @@ class Units:
 
     @staticmethod
     def rows(record: Record) -> "Units":
+        """Rows that share an id, as in a sum of results on one test set, are one unit."""
         owner, cells, values = (samples := record.part(Samples)).entries()
-        return Units(record, UnitCounts(Counts(record.layout, cells, values), owner, len(samples)))
+        if not len(samples.repeated):
+            return Units(record, UnitCounts(Counts(record.layout, cells, values), owner, len(samples)))
+        ids, places = factorize(samples.ids)
+        units = Units(record, UnitCounts(Counts(record.layout, cells, values), places[owner], len(ids)))
+        units.unit_of_row = places
+        return units
 
     def followed_by(self, other: "Units") -> "Units":
         """For scores of the counts."""
@@ -85,12 +91,7 @@ class Units:
             yield name.row.value(self._scorer(slice(first, first + step), self.own_policy(name)), name.average)
 
     def own_policy(self, name: Name | None = None) -> Policy:
-        policy = self.record.policy
-        if name.ignore_empty if name else self.record.asked.ignore_empty:
-            return replace(policy, empty="no target")
-        # A `zero_division` above 0 says what a group with nothing to find and nothing found is to score.
-        scored = policy.zero_division > 0 and self.record.layout.kind != "multiclass"
-        return replace(policy, empty="keep" if scored else "absent")
+        return self.record.policy_in_groups(name.ignore_empty if name else self.record.asked.ignore_empty)
 
     def _scorer(self, weights: Weights, policy: Policy) -> Scorer:
         return Scorer(Weighted(self.counts, weights), policy, lambda kind: kind(self._tally(kind).under(weights)))

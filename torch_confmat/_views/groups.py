@@ -57,10 +57,10 @@ def notes(by_group: ByGroup, name: Name) -> list[str]:
     found = []
     if absent := np.isnan(by_group.each(name)).sum():
         found.append(f"{absent:,} of the groups have nothing to score, and are left out of the mean.")
-    if by_group.record.weighted and by_group.record.samples is None:
+    if by_group.record.dependent:
+        found.append("A single group has no interval, since what stands in one row is not independent.")
+    elif by_group.record.weighted and by_group.record.samples is None:
         found.append("With weights, a group's own interval needs keep_samples=True.")
-    elif by_group.record.wide_rows:
-        found.append("A group's own interval takes its pixels or tokens as independent, so it is too narrow.")
     return found
 
 
@@ -98,5 +98,9 @@ def frame(by_group: ByGroup, ignore_empty: bool, escape_formulas: bool) -> "Data
         with contextlib.suppress(NotKept):
             columns[key] = by_group.each(name._replace(ignore_empty=ignore_empty))
     keys = by_group.keys.tolist()
-    index = pandas.Index([*map(escaped, keys)] if escape_formulas else keys, name=by_group.name)
+    text = escaped if escape_formulas else lambda each: each
+    index, columns = (
+        pandas.Index([*map(text, keys)], name=text(by_group.name)),
+        {text(k): v for k, v in columns.items()},
+    )
     return pandas.DataFrame(columns, index=index).iloc[by_group.worst_first(first._replace(ignore_empty=ignore_empty))]

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 _PRINTED = 20
 _ADVICE = {
     UNPAIRED: "Unpaired tests miss small changes. To pair the runs, count with keep_samples=True.",
-    SEEDS_ONLY: "Seeds only leaves out the luck of the test set. For most scores, keep_samples=True covers it.",
+    SEEDS_ONLY: (
+        "Seeds only leaves out the luck of the test set. To cover it, keep the samples, or for pixels and tokens "
+        "the groups."
+    ),
 }
 
 
@@ -36,7 +39,7 @@ class Sheet(NamedTuple):
     summaries: dict[str, dict[str, Summary]]
     differences: dict[str, dict[str, Difference]]
     baseline: str
-    folds: bool
+    splits: float | None  # for folds: into how many parts the data was split
     doubts: list[str]
 
     @property
@@ -49,7 +52,7 @@ class Sheet(NamedTuple):
 
     def blocks(self) -> list[Block]:
         counts = self.counts
-        columns = [["model", *counts], ["folds" if self.folds else "runs", *map(str, counts.values())]]
+        columns = [["model", *counts], ["folds" if self.splits else "runs", *map(str, counts.values())]]
         for score, summaries in self.summaries.items():
             spreads = (number(each.mean) + f" ± {number(each.std)}" * (each.n > 1) for each in summaries.values())
             columns.append([score, *spreads])
@@ -62,7 +65,7 @@ class Sheet(NamedTuple):
 
     def _notes(self) -> list[str]:
         counts, scores_of = self.counts, dict[str, dict[str, None]]()
-        notes = [f"Mean ± standard deviation over {'folds' if self.folds else 'seeds'}."]
+        notes = [f"Mean ± standard deviation over {'folds' if self.splits else 'seeds'}."]
         for score, differences in self.differences.items():
             for each in differences.values():
                 scores_of.setdefault(each.method, {})[score] = None
@@ -70,6 +73,8 @@ class Sheet(NamedTuple):
             methods = [f"{method} ({', '.join(scores)})" for method, scores in scores_of.items()]
             notes[0] += f" Changes are from {self.baseline}."
             notes.append(f"Method: {'; '.join(methods if len(methods) > 1 else scores_of)}.")
+        if self.splits:
+            notes.append(f"Each fold is taken to test {1 / self.splits:.1%} of the rows, and to train on the rest.")
         if len(counts) > 2:
             notes.append(f"Each score's p-values have Holm's correction for {len(counts) - 1} comparisons.")
         notes += [advice for method, advice in _ADVICE.items() if method in scores_of]
@@ -98,13 +103,11 @@ class Sheet(NamedTuple):
         return pandas.DataFrame(table, pandas.Index(lines, name="model"), columns)
 
 
-def doubts(records: Mapping[str, Sequence[Record]], names: Mapping[str, Name], cluster: str | None) -> list[str]:
+def doubts(records: Mapping[str, Sequence[Record]], names: Mapping[str, Name]) -> list[str]:
     found, first = [], next(iter(records.values()))[0]
     for model, (one, *others) in records.items():
         if others and all(_same_counts(one, other) for other in others):
             found.append(f"All the runs of {model} have the same counts. Check that they really differ.")
-    if first.wide_rows and cluster is None:
-        found.append("Pixels and tokens are taken as independent, which they are not. Count with group_by='sample'.")
     for key, name in names.items():
         if mean := over_folds(first, name):
             found.append(f"{key} pools the scores of all folds, which is not their mean, {mean.text}.")
@@ -127,9 +130,6 @@ def verdict(outcome: Verdict, model: str, baseline: str, lone: bool) -> str:
         ]
         blocks.append(Table([("where", "key", "score", "before", "after", "p"), *rows], left=3))
     notes = [f"The first {_PRINTED} are shown."] * (len(found) > _PRINTED)
-    if math.isfinite(outcome.smallest_drop):
-        notes.append(f"The smallest drop in overall {outcome.score} that would show is {outcome.smallest_drop:.4f}.")
-    else:
-        notes.append(f"No drop in overall {outcome.score} would show. That takes more runs, or more samples.")
-    notes += ["With one run a side, the noise of seeds is not measured."] * lone
+    notes.append(f"The smallest drop in overall {outcome.score} that would show is {outcome.smallest_drop:.4f}.")
+    notes += ["With one baseline run, the noise of seeds is not measured."] * lone
     return as_text([*blocks, notes])

@@ -74,7 +74,10 @@ def as_text(blocks: Sequence[Block]) -> str:
 
 def _markdown(text: str) -> str:
     """An underscore within a word means nothing, so a score's name stays readable."""
-    return re.sub(r"[\\`*\[\]<>|&#~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)", r"\\\g<0>", printable(text).strip())
+    """Not every dialect lets a backslash escape every sign, so some become entities."""
+    text = re.sub(r"[\\`*\[\]|#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text).strip())
+    named = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+    return re.sub(r"[<>&~$@]|:(?=\S)", lambda sign: named.get(sign[0], f"&#{ord(sign[0])};"), text)
 
 
 def as_markdown(blocks: Sequence[Block]) -> str:

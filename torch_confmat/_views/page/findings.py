@@ -69,7 +69,7 @@ def _confusion(record: Record) -> Iterator[Line]:
 
 
 def _groups(record: Record) -> Iterator[Line]:
-    for grouping in record.groupings:
+    for grouping in record.scored_groupings:
         if found := findings.weak_group(record, grouping):
             (place, name), groups = found, ByGroup.of(record, grouping)
             key, values = str(groups.keys[place]), groups.each(name)

@@ -18,7 +18,7 @@ class Places:
         self.record, self.classes = record, most_confused(record, MAX_CLASSES, worst=MAX_CLASSES // 2)
         self.of_class = _inverse(self.classes, record.layout.size)
         self.groups: dict[str, np.ndarray] = {}
-        for name in record.groupings:
+        for name in record.scored_groupings:
             order = ByGroup.of(record, name).worst_first(telling_score(record, name))
             self.groups[name] = order[: _GROUPS_IN_A_HURRY if hurry else MAX_GROUPS]
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from torch_confmat._statistics.by_group import asked_values, clustering, over_folds, value
 from torch_confmat._statistics.intervals import intervals
-from torch_confmat._statistics.methods import needs_rows
+from torch_confmat._statistics.methods import cluster_for, needs_rows
 from torch_confmat._statistics.names import Name
-from torch_confmat._statistics.notes import WIDE_ROWS_NOTE
 from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scores import SCORES
@@ -71,11 +70,13 @@ def headline(record: Record, hurry: bool, logged: Mapping[str, Any] | None, note
 
 def _bounds(record: Record, names: list[Name], most: int, notes: list[str]) -> dict[Name, tuple[float, float]]:
     """Where positions are not independent or the counts are weighted, groups are resampled if there are any."""
-    cluster = clustering([record], most) if record.wide_rows or record.weighted else None
+    cluster = clustering([record], most) if record.dependent or record.weighted else None
+    if cluster is None and record.dependent and record.groupings and names:
+        cluster = cluster_for(record, names[0].pooled(), None)
     if cluster is not None:
-        notes[:] = [note for note in notes if note != WIDE_ROWS_NOTE]
         notes.append(f"Intervals resample whole groups, by {cluster}.")
-    alone = [name for name in names if cluster or name.grouping or needs_rows(record, name) or _is_stored(name)]
+    resampled = cluster or record.dependent
+    alone = [name for name in names if resampled or name.grouping or needs_rows(record, name) or _is_stored(name)]
     found = {name: groups.bounds(record, name, most, name.grouping or cluster) for name in alone}
     together = [name for name in names if name not in found]
     for name, ends in zip(together, intervals(record, together, 0.95, 0, most=most), strict=True):
@@ -92,6 +93,10 @@ def _why_no_interval(record: Record, name: Name) -> str:
         return "a saved result keeps its value, but not its code"
     if name.across in ("worst", "gap"):
         return "the worst group is picked by its own luck"
+    if record.dependent and not record.groupings:
+        return "what stands in one row is not independent, so that takes group_by='sample'"
+    if record.dependent and not name.grouping and name.row.needs:
+        return "that takes each group's own scores, which were not kept"
     if name.grouping or record.samples is not None or not needs_rows(record, name):
         return "the page resamples only data of a moderate size"
     return "that takes each sample, and only " + ("weighted sums" if record.weighted else "the counts") + " were kept"

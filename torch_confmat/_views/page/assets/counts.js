@@ -3,24 +3,27 @@
 import { divide, range, sum } from "./numbers.js";
 
 export class Counts {
-  /** `cells` maps each cell to its count. Where the page lacks some cells, `given` has the true sums. */
-  constructor(result, cells, isGroup, given = {}) {
+  /**
+   * `cells` maps each cell to its count. Where the page lacks some cells, `given` has the true sums.
+   * `empty` is Python's `Policy.empty`, the rule for a class that a group lacks.
+   */
+  constructor(result, cells, empty, given = {}) {
     this.result = result;
     this.cells = cells;
-    this.isGroup = isGroup;
+    this.empty = empty;
     this.complete = !given.sums;
     this.total = given.total ?? sum([...cells.values()]);
     this.classes = given.sums ? sumsByClass(given.sums) : this.addUp();
   }
 
-  static read(result, data, isGroup) {
+  static read(result, data, empty) {
     const cells = new Map();
     let cell = 0;
     data.gaps.forEach((gap, index) => {
       cell += gap;
       cells.set(cell, data.values[index]);
     });
-    return new Counts(result, cells, isGroup, data);
+    return new Counts(result, cells, empty, data);
   }
 
   /** With some labels' TN, FP, FN and TP replaced. `outcomesOf` gives null for the others. */
@@ -31,7 +34,7 @@ export class Counts {
         cells.set(4 * label + outcome, count);
       });
     }
-    return new Counts(this.result, cells, this.isGroup);
+    return new Counts(this.result, cells, this.empty);
   }
 
   /** Each class against the rest. */
@@ -81,7 +84,8 @@ export class Counts {
 
   isSeen(place) {
     const { tp, fp, fn, tn } = this.classes[place];
-    return place !== this.result.ignored && tp + fp + fn + (this.result.yesOrNo ? tn : 0) > 0;
+    const others = this.empty === "no target" ? 0 : fp + (this.result.yesOrNo ? tn : 0);
+    return place !== this.result.ignored && tp + fn + others > 0;
   }
 
   /** Every wrong cell, from the largest down. */

@@ -24,7 +24,7 @@ class Result {
     this.width = this.multilabel ? 4 : this.names.length;
     this.labelCount = this.multilabel ? this.names.length : 1;
     this.places = new Map(this.names.map((name, place) => [name, place]));
-    this.counts = Counts.read(this, frame.counts, frame.isGroup);
+    this.counts = Counts.read(this, frame.counts, frame.empty);
     this.ladders = frame.ladders && new Ladders(frame.ladders);
     this.rows = frame.rows && new Rows(frame.rows, this.ladders);
     this.groupings = frame.groupings.map((grouping, place) => ({
@@ -82,7 +82,7 @@ class Group {
 
   /** Undefined if the page had no room for its cells. */
   get counts() {
-    this.knownCounts ??= this.cells && Counts.read(this.result, this.cells, true);
+    this.knownCounts ??= this.cells && Counts.read(this.result, this.cells, this.result.emptyInGroups);
     return this.knownCounts;
   }
 

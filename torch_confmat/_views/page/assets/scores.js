@@ -44,17 +44,18 @@ function ratioOf(formula, sums, counts) {
   const [top, bottom] = RATIOS[formula](sums, result.beta);
   if (bottom !== 0) return top / bottom;
   const oneSided = sums.tp + sums.fn === 0 || sums.tn + sums.fp === 0;
-  const leftOut = formula.endsWith("_ratio") || (counts.isGroup && result.yesOrNo && oneSided);
+  const leftOut = formula.endsWith("_ratio") || (counts.empty === "absent" && result.yesOrNo && oneSided);
   return leftOut ? Number.NaN : asNumber(result.zeroDivision);
 }
 
 export function classScore(formula, counts, place) {
   const sums = counts.classes[place];
   if (formula in OF_MATRIX) {
-    const isEmpty = counts.isGroup && sums.tp + sums.fp + sums.fn === 0;
+    const isEmpty = counts.empty === "absent" && sums.tp + sums.fp + sums.fn === 0;
     return counts.isSeen(place) && !isEmpty ? OF_MATRIX[formula](sums) : Number.NaN;
   }
-  const definedInGroup = counts.isGroup && place !== counts.result.ignored && !isZeroOverZero(formula, counts, place);
+  const definedInGroup =
+    counts.empty === "absent" && place !== counts.result.ignored && !isZeroOverZero(formula, counts, place);
   return counts.isSeen(place) || definedInGroup ? ratioOf(formula, sums, counts) : Number.NaN;
 }
 
