@@ -19,13 +19,14 @@ from torch_confmat._result.history import History
 def epochs(result: ConfusionMatrix, folder: Path) -> list[list[str]]:
     """What the callback's report adds to an epoch, early and late in a run."""
     history, times = History(folder, "", lambda series: None), []
-    for epoch in range(200):
+    for epoch in range(1000):
         evaluation = Evaluation("val", epoch, epoch, "run", True, {"f1": epoch % 7}, ("f1", True))
         times.append(seconds(lambda evaluation=evaluation: history.add(evaluation, result)))
     saved, page = max(path.stat().st_size for path in folder.glob("results/*")), (folder / "report.html").stat().st_size
     return [
         ["an epoch of a run's report, epochs 1 to 10", duration(np.median(times[:10])), f"{saved / 1e6:.2f} MB result"],
-        ["epochs 191 to 200", duration(np.median(times[-10:])), f"{page / 1e6:.1f} MB page"],
+        ["epochs 91 to 100", duration(np.median(times[90:100])), ""],
+        ["epochs 991 to 1,000", duration(np.median(times[-10:])), f"{page / 1e6:.1f} MB page"],
     ]
 
 

@@ -1,14 +1,15 @@
-"""Segments generated shapes, names the worst images, and tests one model against another."""
+"""Segments generated shapes, shows the worst images, and tests one model against another."""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, max_pool2d
+from torch.nn.functional import cross_entropy, max_pool2d, pad
 
 from torch_confmat import ConfusionMatrix, ConfusionMetrics
 
 NAMES = ["background", "red disc", "orange disc", "square"]
 COLOURS = torch.tensor([[0.2, 0.2, 0.2], [0.9, 0.1, 0.1], [0.9, 0.35, 0.1], [0.1, 0.4, 0.9]])
 VOID, SIZE = 255, 32
+SCENES = [f"scene_{index:02}.png" for index in range(64)]
 
 
 def scenes(count: int) -> tuple[Tensor, Tensor]:
@@ -26,8 +27,17 @@ def scenes(count: int) -> tuple[Tensor, Tensor]:
 def evaluated(model: nn.Module) -> ConfusionMatrix:
     metric.reset()
     with torch.inference_mode():
-        metric.update(model(val_images), val_masks, ids=[f"scene_{index:02}.png" for index in range(len(val_masks))])
+        metric.update(model(val_images), val_masks, ids=SCENES)
     return metric.result()
+
+
+def show(name: str) -> Tensor:
+    """The image, its mask and the new model's prediction, side by side."""
+    index = SCENES.index(name)
+    with torch.inference_mode():
+        predicted = new_model(val_images[index : index + 1])[0].argmax(0)
+    masks = (COLOURS[mask.cpu() % VOID].permute(2, 0, 1) for mask in (val_masks[index], predicted))
+    return torch.cat([pad(each, (0, 1), value=1) for each in (val_images[index].cpu().clamp(0, 1), *masks)], dim=2)
 
 
 def trained(kernel: int) -> nn.Module:
@@ -44,7 +54,7 @@ def trained(kernel: int) -> nn.Module:
 
 torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"
-val_images, val_masks = (part.to(device) for part in scenes(64))
+val_images, val_masks = (part.to(device) for part in scenes(len(SCENES)))
 
 # Void pixels do not count at all. Background pixels count, but its own score stays out of the means.
 metric = ConfusionMetrics(
@@ -55,11 +65,12 @@ metric = ConfusionMetrics(
     exclude_from_average="background",
 ).to(device)
 
-old, new = evaluated(trained(kernel=1)), evaluated(trained(kernel=5))
+old_model, new_model = trained(kernel=1), trained(kernel=5)
+old, new = evaluated(old_model), evaluated(new_model)
 print(new, end="\n\n")
 print(f"With the discs merged: IoU {new.merge_classes({'disc': ['red disc', 'orange disc']}).score('iou'):.4f}")
 for image, dice, pixels in new.by("sample").worst(5, "dice"):
     print(f"{image}  Dice {dice:.4f}  of {pixels} pixels")
 test = new.paired_test(old, "dice_mean_sample")
 print(f"The wider kernel gains {test.difference:.4f} ({test.low:.4f} to {test.high:.4f}), p = {test.p_value:.3f}")
-print("Report:", new.to_html("reports/segmentation.html", title="Shapes").resolve())
+print("Report:", new.to_html("reports/segmentation.html", title="Shapes", show=show).resolve())

@@ -27,17 +27,23 @@ def collate(rows: list[dict[str, list[int]]]) -> dict[str, torch.Tensor]:
     return {"input_ids": words, "attention_mask": words != PADDING, "labels": labels}
 
 
+def show(index: int) -> str:
+    """A validation sentence, with the true tag after each word of an entity."""
+    words = zip(val[index]["input_ids"][1:], val[index]["labels"][1:], strict=True)
+    return " ".join(f"w{word}/{TAGS[tag]}" if tag else f"w{word}" for word, tag in words)
+
+
 set_seed(0)
+train, val = [sentence() for _ in range(400)], [sentence() for _ in range(101)]
 size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 model = BertForTokenClassification(BertConfig(vocab_size=50, id2label=TAGS, **size))
-score = compute_metrics(EntityConfusionMetrics(model.config.id2label))
+score = compute_metrics(EntityConfusionMetrics(model.config.id2label, group_by="sample"), ids=range(len(val)))
 
 with tempfile.TemporaryDirectory() as folder:
     arguments = TrainingArguments(
         folder, num_train_epochs=3, learning_rate=5e-3, eval_strategy="epoch", batch_eval_metrics=True, report_to=[]
     )
-    train, val = [sentence() for _ in range(400)], [sentence() for _ in range(101)]
     trainer = Trainer(model, arguments, collate, train, val, compute_metrics=score)
-    score.attach(trainer, report_dir="reports/entities")
+    score.attach(trainer, report_dir="reports/entities", show=show)
     trainer.train()
 print(f"{score.result}\n\nReport: reports/entities/report.html")

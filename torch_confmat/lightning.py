@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import io
-import math
 import os
 import sys
 import warnings
@@ -118,7 +117,7 @@ class ConfusionMatrixCallback(_Callback):
         self._streams = Streams(metric, templates, extract)
         self._training = Training(self._streams)
         self._logbook = Logbook(None if best is None else judge_by(metric, best))
-        self._reporter = Reporter(bool(self._drawn), report_dir, self._keys.prefix, show)
+        self._reporter = Reporter(metric, bool(self._drawn), report_dir, self._keys.prefix, show)
         self._origin = Origin()
         self._place = Place(None, 0, "")  # of the evaluation under way
         self._weights: str | None = None  # and its fingerprint
@@ -175,6 +174,8 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         restored, self._restored = self._restored, None
+        if restored is None:
+            self._origin.go_on_in(trainer, trainer.global_step)
         if restored is not None or trainer.global_step != self._origin.step:
             self._logbook.restore(restored or {})
         if restored:
@@ -182,8 +183,7 @@ class ConfusionMatrixCallback(_Callback):
         self._owed_validation = trainer.global_step if restored and restored.get("validation_due") else None
         lineage = self._origin.start_training(trainer.global_step)
         if trainer.is_global_zero and not trainer.fast_dev_run:
-            kept = [getattr(each, "save_top_k", 1) for each in trainer.checkpoint_callbacks]
-            self._reporter.start(lineage, math.inf if -1 in kept else sum(kept))
+            self._reporter.start(lineage)
         self._training.start(pl_module.device, restored)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
@@ -205,6 +205,7 @@ class ConfusionMatrixCallback(_Callback):
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._warn_of_skipped_validation()
         self._origin.note(self._fingerprint(pl_module))
+        self._origin.end_training(trainer)
 
     def _warn_of_skipped_validation(self) -> None:
         step, self._owed_validation = self._owed_validation, None
@@ -353,6 +354,8 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._training.failed = True
+        if trainer.state.fn == "fit":
+            self._origin.end_training(trainer)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """Lightning normally calls this on every rank."""

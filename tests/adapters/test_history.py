@@ -1,7 +1,10 @@
 """What a run keeps in `report_dir`."""
 
+import contextlib
 import json
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,7 +116,7 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     assert sorted(path.name for path in (tmp_path / "reports").iterdir()) == ["a_report.html", "a_results"]
 
 
-def test_a_long_run_keeps_the_best_and_the_last_whole_and_the_rest_small(tmp_path, monkeypatch):
+def test_a_long_run_keeps_each_best_and_the_last_whole_and_the_rest_small(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "MAX_BYTES", 400_000)
     scores, target = noisy_scores(5000, 100)
     result = evaluate(preds=scores, target=target, ids=range(5000), from_logits=True, curves=True)
@@ -121,9 +124,64 @@ def test_a_long_run_keeps_the_best_and_the_last_whole_and_the_rest_small(tmp_pat
     for epoch in range(9):
         run.add(Evaluation("val", epoch, epoch, "a", True, {"auroc": -abs(epoch - 3)}, ("auroc", True)), result)
     large = [path.stat().st_size > 1e6 for path in sorted(tmp_path.glob("run/results/*"))]
-    assert np.flatnonzero(large).tolist() == [3, 8]
+    assert np.flatnonzero(large).tolist() == [0, 1, 2, 3, 8]
     held = [point["epoch"] for point in points(tmp_path) if point["held"]]
     assert {0, 3, 8} <= set(held) != set(range(9))
-    thin, whole = saved(tmp_path)[2:4]
+    whole, thin = saved(tmp_path)[3:5]
     assert (whole, thin.mistakes(), thin.counts.tolist()) == (result, result.mistakes(), result.counts.tolist())
     assert "curves" in thin.notes[-1] and "samples" in thin.notes[-1]
+
+
+def texts_on_page(folder):
+    page = (folder / "run" / "report.html").read_text(encoding="utf-8")
+    frames = re.findall(r'id="frame-\d+_(\w+?)_step[^>]*>(.*?)</script>', page)
+    return {name: {each["text"].split()[0] for each in json.loads(data)["pictures"].values()} for name, data in frames}
+
+
+def showing(folder, show):
+    metric = ConfusionMetrics(4, scores=["accuracy"], keep_samples=True)
+    return ConfusionMatrixCallback(metric, stages=["val", "test"], report_dir=folder / "run", show=show)
+
+
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("show", ["test {}".format, None])
+def test_each_evaluation_keeps_its_own_pictures_and_a_former_best_stays_whole(tmp_path, released, show):
+    if released:
+        shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "95ec0bf" / "pictured_run.zip", tmp_path)
+    else:
+        trainer(showing(tmp_path, "val {}".format), max_epochs=4).fit(Echo(by_epoch), loader(8), loader(4))
+    for _ in range(2):
+        trainer(showing(tmp_path, show)).test(Echo(), loader(40), verbose=False)
+    texts = texts_on_page(tmp_path)
+    assert (texts["val_epoch1"], texts["val_epoch3"]) == ({"val"}, {"val"})
+    assert [each for name, each in texts.items() if name.startswith("test")] == [{"test"} if show else set()]
+    assert len(saved(tmp_path)[0].to_pandas("samples")) == 4
+
+
+def test_show_needs_something_to_show(tmp_path):
+    with pytest.raises(ValueError, match="keep_mistakes"):
+        reporting(tmp_path, show=str)
+
+
+@pytest.mark.filterwarnings("error:.*is now in")
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_fit_that_goes_on_in_the_same_trainer_is_the_same_run(tmp_path, interrupted):
+    class Interrupting(Echo):
+        def optimizer_step(self, *arguments):
+            super().optimizer_step(*arguments)
+            if interrupted and self.trainer.global_step == 7 and not hasattr(self, "stopped"):
+                self.stopped = True
+                raise KeyboardInterrupt
+
+    saver, callback = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val_accuracy", mode="max"), reporting(tmp_path)
+    run, module = trainer(callback, saver, max_epochs=4), Interrupting(by_epoch)
+    with contextlib.suppress(SystemExit):
+        run.fit(module, loader(8), loader(4))
+    run.test(module, loader(4), ckpt_path="best", verbose=False)
+    run.fit_loop.max_epochs = 6
+    run.fit(module, loader(8), loader(4))
+    assert [place for place in places(tmp_path) if place[0] == "val"] == curve(6)
+    assert [row["epoch"] for row in callback.history if row["stage"] == "val"] == list(range(6))
+    assert ("test", 1) in places(tmp_path)
+    accuracies = [point["scores"]["accuracy"] for point in points(tmp_path) if point["series"] == "val"]
+    assert [point["epoch"] for point in points(tmp_path) if point["best"]] == [np.argmax(accuracies)]

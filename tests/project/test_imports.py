@@ -25,8 +25,8 @@ print({name.partition(".")[0] for name in sys.modules} - before - set(sys.stdlib
 def test_without_extras_it_counts_and_each_extra_names_its_install_command():
     code = f"""
 import sys, pytest, torchmetrics
-for name in list(sys.modules) + {OPTIONAL} + ["jinja2"]:
-    if name.partition(".")[0] in {OPTIONAL} + ["jinja2"]:
+for name in list(sys.modules) + {OPTIONAL}:
+    if name.partition(".")[0] in {OPTIONAL}:
         sys.modules[name] = None
 from torch_confmat import ConfusionMetrics
 metric = ConfusionMetrics(2)
@@ -37,12 +37,11 @@ for extra, call in dict(
     triton=lambda: ConfusionMetrics(2, backend="triton"),
     plot=result.plot,
     pandas=result.to_pandas,
-    report=lambda: result.to_html("unused.html"),
     lightning=lambda: __import__("torch_confmat.lightning"),
 ).items():
     with pytest.raises(ImportError, match=rf'pip install "\\.\\[{{extra}}\\]"'):
         call()
-assert result._repr_html_() is None  # so a notebook shows the text
+assert result._repr_html_()
 print(result.counts.tolist())
 """
     assert run("-c", code, fresh=True).splitlines()[-1] == "[[1, 1], [0, 0]]"

@@ -124,3 +124,14 @@ def test_markdown_needs_no_backslash_before_a_sign():
         {"old": [at(0.5, s) for s in range(3)], "a<b": [at(0.9, s) for s in range(3)]}, "accuracy"
     ).to_markdown()
     assert ("&lt;0.001" in text, "a&lt;b" in text, "\\" in text) == (True, True, False)
+
+
+def test_a_light_class_is_checked_beside_heavy_ones_without_ids():
+    random, target = np.random.default_rng(0), np.arange(2000) % 10
+    weight = random.uniform(0.5, 1.5, 2000) * (1 + target) ** 3
+
+    def model(right):
+        preds = np.where(random.random(2000) < right, target, random.integers(10, size=2000))
+        return evaluate(preds=preds, target=target, weight=weight)
+
+    assert ("class", "0") in found([model(0.9) for _ in range(4)], model(np.where(target, 0.9, 0.4)))

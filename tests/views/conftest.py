@@ -20,6 +20,8 @@ def visit(browser, tmp_path):
     """Opens a result or a file offline. A script error or a request for anything else fails the test."""
     context, trouble = browser.new_context(offline=True), []
 
+    context.set_default_timeout(10_000)
+
     def visit(source, width=1280, hash="", **options):
         path = source.to_html(tmp_path / "report.html", **options) if isinstance(source, ConfusionMatrix) else source
         page = context.new_page()
@@ -30,6 +32,7 @@ def visit(browser, tmp_path):
             "request", lambda request: request.url.startswith((path.as_uri(), "blob:")) or trouble.append(request.url)
         )
         page.goto(f"{path.as_uri()}#{hash}")
+        assert trouble == []
         return page
 
     yield visit

@@ -158,7 +158,7 @@ def test_pictures_of_every_kind_and_one_that_fails(visit):
         image.new("I;16", (8, 4)),
         np.ones(5),
     ]
-    with pytest.warns(UserWarning, match="no picture for 2 of the mistakes"):
+    with pytest.warns(UserWarning, match="no picture for 2 of the samples"):
         page = visit(evaluate(preds=[1] * 7, target=[0] * 7, ids=range(7)), show=given.__getitem__)
     sizes = page.locator("img").evaluate_all("all => all.map(image => [image.naturalWidth, image.naturalHeight])")
     assert (sizes, column(page, "mistakes"), given[3].size) == (
@@ -260,7 +260,8 @@ def test_a_run_opens_on_its_best_epoch_and_follows_a_cell(visit, tmp_path):
 
     page.locator("#choose-at").select_option("latest")
     page.reload()
-    expect(page.locator("#description")).to_contain_text("val: epoch 3")
+    expect(page.locator("#description")).to_contain_text("train: epoch 3")
+    page.locator("#choose-stage").select_option(label="val")
     page.locator("#choose-score").select_option("precision")
     page.locator("#classes tbody button").first.click()
     expect(page.locator("#selection-chart")).to_have_attribute("aria-label", re.compile("precision against epoch"))

@@ -76,7 +76,7 @@ def test_a_threshold_is_typed_or_found_by_a_floor_and_a_class_has_its_own_errors
     assert counts(page) == [11_156, 1344, 1262, 11_238]
     page.locator("#floor").fill("1.5")
     page.keyboard.press("Enter")
-    expect(page.locator("#floor-controls")).to_contain_text("No threshold reaches that")
+    expect(page.locator("#threshold")).to_contain_text("No threshold reaches a")
 
 
 def test_the_slider_moves_only_the_selected_label_and_keeps_focus_and_opened_lists(visit):

@@ -24,11 +24,20 @@ class Origin:
         self.lineage: dict[str, int] = {_new_stretch(): 0}
         self.epoch: int | None = None
         self.step = 0
+        self._trained: tuple[int, dict[str, int], int | None] | None = None  # the last fit's Trainer, lineage and epoch
         self._seen: dict[tuple[Place, str | None], None] = {}  # places and fingerprints, in order
 
     @property
     def place(self) -> Place:
         return Place(self.epoch, self.step, next(reversed(self.lineage), UNKNOWN))
+
+    def end_training(self, trainer: Any) -> None:
+        self._trained = id(trainer), dict(self.lineage), self.epoch
+
+    def go_on_in(self, trainer: Any, step: int) -> None:
+        """A fit that goes on in the same Trainer is the same run, whatever checkpoint was evaluated in between."""
+        if step > 0 and self._trained is not None and self._trained[0] == id(trainer):
+            self.lineage, self.epoch, self.step = dict(self._trained[1]), self._trained[2], step
 
     def start_training(self, step: int) -> dict[str, int]:
         """Gives the lineage that the training goes on from."""

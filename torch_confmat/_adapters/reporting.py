@@ -8,12 +8,14 @@ from typing import Any
 
 from torch_confmat._adapters import loggers
 from torch_confmat._extras import require
+from torch_confmat._metrics.base import BaseConfusionMetrics
 from torch_confmat._result import for_trainers
 from torch_confmat._result.evaluations import Evaluation, Lineage
 from torch_confmat._result.files import local_path
 from torch_confmat._result.history import History
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._result.saved import as_json
+from torch_confmat._views.page.pictures import NOTHING_TO_SHOW
 
 Show = Callable[[Any], Any] | Mapping[str, Callable[[Any], Any]]
 
@@ -28,17 +30,22 @@ def side_job(what: str) -> Iterator[None]:
 
 class Reporter:
     def __init__(
-        self, figures: bool, report_dir: str | os.PathLike[str] | None, prefix: str, show: Show | None
+        self,
+        metric: BaseConfusionMetrics,
+        figures: bool,
+        report_dir: str | os.PathLike[str] | None,
+        prefix: str,
+        show: Show | None,
     ) -> None:
         if show is not None and not all(map(callable, show.values() if isinstance(show, Mapping) else [show])):
             raise TypeError("show must be a function from an id to a picture or a text, or one for each stage.")
         if show is not None and report_dir is None:
             raise ValueError("show puts pictures in the report, so it needs report_dir.")
+        if show is not None and not (metric.keep_mistakes or metric.keep_samples or "sample" in metric.group_by):
+            raise ValueError(NOTHING_TO_SHOW)
         self._figures, self._prefix, self._show = figures, prefix, show
         self.folder = None if report_dir is None else local_path(report_dir)
         self._history: History | None = None
-        if report_dir is not None:
-            require("jinja2", "report")
 
     def prepare(self, all_loggers: Iterable[Any]) -> None:
         """Before each fit or test. Another process may have written to the folder since the last."""
@@ -50,10 +57,10 @@ class Reporter:
         show = self._show
         return show.get(series, show.get(series.partition("/")[0])) if isinstance(show, Mapping) else show
 
-    def start(self, lineage: Lineage, checkpoints_kept: float) -> None:
+    def start(self, lineage: Lineage) -> None:
         if self._history is not None:
             with side_job(f"write the report in {self.folder}"):
-                self._history.start(lineage, checkpoints_kept)
+                self._history.start(lineage)
 
     def saved(self) -> list[Evaluation]:
         """Those in the run's folder."""

@@ -30,7 +30,7 @@ class Reporting(TrainerCallback):
     ) -> None:
         self._loggers, self._results = trainer.callback_handler.callbacks, results
         self._reported, self._training, self._origin = len(results), False, Origin()
-        self._reporter = Reporter(figures, report_dir, "", show)
+        self._reporter = Reporter(metric, figures, report_dir, "", show)
         self._reporter.prepare(self._loggers)
         self._judge = monitored_by_trainer(metric, trainer.args) or default_judge(metric)
 
@@ -44,7 +44,7 @@ class Reporting(TrainerCallback):
         lineage, self._training = self._origin.start_training(state.global_step), True
         state.stateful_callbacks[_STATE_KEY] = self._origin.state()
         if state.is_world_process_zero:
-            self._reporter.start(lineage, args.save_total_limit or math.inf)
+            self._reporter.start(lineage)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._origin.move_to(math.ceil(state.epoch - 1e-9), state.global_step)

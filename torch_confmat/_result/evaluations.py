@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 import time
@@ -16,6 +17,7 @@ from torch_confmat._tallies.curves import Curves
 from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.samples import Samples
+from torch_confmat._views.page.pictures import Pictures
 
 # A run is a chain of stretches, one for each time that it was started or resumed. For each: its id and its last step.
 Lineage = Mapping[str, int]
@@ -42,43 +44,39 @@ class Evaluation(NamedTuple):
 class Folder:
     def __init__(self, root: Path, prefix: str) -> None:
         self.root, self.page, self._results = root, root / f"{prefix}report.html", root / f"{prefix}results"
-        self._former_bests = root / f"{prefix}former_bests"
+        self._numbers: dict[str, int | None] = {}  # of each file name that has been seen
         self.aside: Path | None = None  # where files have been set aside, since it was last cleared
 
     def path(self, name: str) -> Path:
         return self._results / f"{name}.json"
 
     def names(self) -> list[str]:
-        return [found.string.removesuffix(".json") for found in _files(self._results)]
+        """In order."""
+        files = os.listdir(self._results) if self._results.exists() else []
+        for file in files:
+            if file not in self._numbers:
+                self._numbers[file] = int(found["number"]) if (found := _FILE.fullmatch(file)) else None
+        numbered = sorted((number, file) for file in files if (number := self._numbers[file]) is not None)
+        return [file.removesuffix(".json") for _, file in numbered]
 
     def read(self, name: str) -> Evaluation:
         fields = json.loads(self.path(name).read_bytes())["evaluation"]
         return Evaluation(**{field: fields[field] for field in Evaluation._fields if field in fields})
 
-    def write(self, evaluation: Evaluation, record: Record) -> str:
+    def pictures(self, name: str) -> Pictures:
+        return json.loads(self.path(name).read_bytes()).get("pictures", {})
+
+    def write(self, evaluation: Evaluation, record: Record, pictures: Pictures | None = None) -> str:
         """Gives the new result's name, which sorts after the others', even those of another process."""
-        number = 1 + max((int(found["number"]) for found in _files(self._results)), default=0)
+        number = 1 + max((int(name.partition("_")[0]) for name in self.names()[-1:]), default=0)
         series = re.sub(r"[^A-Za-z0-9]+", "-", evaluation.series)[:80]
         epoch = "" if evaluation.epoch is None else f"_epoch{evaluation.epoch}"
         name = f"{number:05}_{series}{epoch}_step{evaluation.step}_{evaluation.stretch}"
-        self.rewrite(name, evaluation, record)
+        self.rewrite(name, evaluation, record, pictures)
         return name
 
-    def keep_former_best(self, name: str, most: float) -> None:
-        """A whole copy, for a run that is resumed from a checkpoint at which this epoch was still the best."""
-        self._former_bests.mkdir(exist_ok=True)
-        shutil.copy2(self.path(name), self._former_bests)
-        copies = sorted(self._former_bests.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
-        for path in copies[: int(max(0, len(copies) - most))]:
-            path.unlink()
-
-    def bring_back_best(self, name: str) -> bool:
-        if found := (copy := self._former_bests / f"{name}.json").exists():
-            shutil.copy2(copy, self.path(name))
-        return found
-
-    def rewrite(self, name: str, evaluation: Evaluation, record: Record) -> None:
-        saved.save(record, self.path(name), evaluation=evaluation._asdict())
+    def rewrite(self, name: str, evaluation: Evaluation, record: Record, pictures: Pictures | None = None) -> None:
+        saved.save(record, self.path(name), evaluation=evaluation._asdict(), pictures=pictures or {})
 
     def set_aside(self, path: Path) -> None:
         if self.aside is None:
@@ -127,5 +125,5 @@ def thinned(record: Record) -> Record:
     if (listed := record.parts.get(Mistakes)) and len(parts[Mistakes].entries) < len(listed.entries):
         lighter = lighter.remarking("Only the most confident mistakes of this epoch are kept.")
     lost = [kind for kind in record.parts if kind not in parts]
-    lighter = lighter.lacking(lost, "only the best epoch, the last and the tests stay whole")
+    lighter = lighter.lacking(lost, "only the tests, the last epoch and those that were once the best stay whole")
     return record if lighter.remarks == record.remarks else lighter

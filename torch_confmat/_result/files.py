@@ -13,11 +13,11 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
-def write_atomically(path: str | os.PathLike[str], text: str) -> Path:
+def write_atomically(path: str | os.PathLike[str], *texts: str) -> Path:
     """A reader, or a crash, finds the old file or the new one and never a part of either. Links and modes stay."""
     path = local_path(path)
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        path.write_text(text, encoding="utf-8")
+        path.write_text("".join(texts), encoding="utf-8")
         return path
     real = path.resolve()
     real.parent.mkdir(parents=True, exist_ok=True)
@@ -26,7 +26,7 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> Path:
         with partial.open("x", encoding="utf-8") as file:
             if real.exists():
                 partial.chmod(stat.S_IMODE(real.stat().st_mode))
-            file.write(text)
+            file.writelines(texts)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(real)

@@ -2,23 +2,26 @@
 
 import contextlib
 import warnings
-from collections import Counter
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from torch_confmat._compat import folders as released_folders
 from torch_confmat._compat import page as released_page
 from torch_confmat._result import saved
 from torch_confmat._result.evaluations import Evaluation, Folder, Lineage, thinned
 from torch_confmat._result.files import write_atomically
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
+from torch_confmat._result.run_order import RunOrder
 from torch_confmat._statistics.record import Record
 from torch_confmat._views import page
-from torch_confmat._views.page.frame import frame
-from torch_confmat._views.page.pictures import Gallery
+from torch_confmat._views.page.frame import class_sums, frame
+from torch_confmat._views.page.pictures import NOTHING_TO_SHOW, Gallery, Pictures, has_ids
 
-MAX_BYTES = 4_000_000  # of the frames that may be dropped; the curves keep every epoch
-_TESTS_ALWAYS_OPEN = 10
+MAX_BYTES = 4_000_000  # of the frames that may be dropped
+MAX_BYTES_OF_SUMS = 32_000_000
+_MARK_OF_A_RUN = '<meta name="generator" content="torch_confmat run 2">'
 
 
 class History:
@@ -27,47 +30,62 @@ class History:
         self._folder, self._show = Folder(root, prefix), show
         self._known: dict[str, Evaluation] = {}  # by name, in order
         self._damaged: set[str] = set()
-        self._frames: dict[str, str] = {}
+        self._frames: dict[str, str] = {}  # these four are as the page holds them
+        self._sums: dict[str, tuple[str, str]] = {}  # with the key of their names
+        self._names: dict[str, str] = {}
+        self._points: dict[str, tuple[dict[str, Any], str]] = {}
+        self._open_whole: set[str] = set()  # those whose frames have pictures, samples and curves
         self._galleries: dict[str, Gallery] = {}
-        self._checkpoints_kept = 1.0
+        self._migrated = False
 
-    def start(self, lineage: Lineage, checkpoints_kept: float = 1) -> None:
+    def start(self, lineage: Lineage) -> None:
         """For a fit. From now on the folder holds only the run that these weights come from."""
-        self._checkpoints_kept = checkpoints_kept
-        self._take_in_released_page()
+        self._migrate()
         self._folder.keep_only(lineage)
-        self._say_what_was_set_aside()
-        self._catch_up()
-        for name in self._best():
-            if self._folder.bring_back_best(name):
-                self._frames.pop(name, None)
-        if self._known:
-            self._write_page()
+        released_folders.restore_former_bests(self._folder)
+        self.evaluations()
+        self._write_page(RunOrder(self._known))
 
     def evaluations(self) -> list[Evaluation]:
-        self._take_in_released_page()
+        self._migrate()
         self._say_what_was_set_aside()
         self._catch_up()
         return list(self._known.values())
 
     def add(self, evaluation: Evaluation, result: ConfusionMatrix) -> None:
+        """Its pictures are drawn now, and saved with it. If its frame fails, it is saved all the same."""
         self.evaluations()
-        record, whole, bests = record_of(result), self._whole(), self._best()
-        name = self._folder.write(evaluation, record)
-        for old, other in list(self._known.items()):  # a resumed run can end the same epoch twice
-            same = (other.series, other.epoch, other.step) == (evaluation.series, evaluation.epoch, evaluation.step)
-            if same and other.training and evaluation.training and other.stretch != evaluation.stretch:
-                self._folder.set_aside(self._folder.path(old))
-                self._forget(old)
+        record, drawn = record_of(result), {}
+        latest = {each.series: name for name, each in self._known.items() if each.training}
+        try:
+            drawn = frame(record, self._gallery(evaluation.series, record), evaluation.training, evaluation.scores)
+        finally:
+            name = self._folder.write(evaluation, record, drawn.get("pictures"))
+        for old in [old for old, other in self._known.items() if _is_redone(other, evaluation)]:
+            self._folder.set_aside(self._folder.path(old))
+            self._forget(old)
         self._known[name], self._folder.aside = evaluation, None
-        self._frames[name] = self._frame(name, record, True)
-        for old in (whole & self._known.keys()) - self._whole():
-            self._thin(old, was_best=old in bests)
-        self._write_page()
+        self._frames[name] = page.as_script(drawn)
+        self._open_whole.add(name)
+        self._keep_sums(name, record)
+        order = RunOrder(self._known)
+        for old in (set(latest.values()) & self._known.keys()) - order.kept_whole:
+            self._thin(old)
+        self._write_page(order)
+
+    def _gallery(self, series: str, record: Record) -> Gallery | None:
+        if (show := self._show(series)) is None:
+            return None
+        if not has_ids(record):
+            warnings.warn(f"{series}: {NOTHING_TO_SHOW}", stacklevel=2)
+            return None
+        return self._galleries.setdefault(series, Gallery(show))
 
     def _catch_up(self) -> None:
         """Another process may use the folder too, as a test does while the fit runs."""
         names = [name for name in self._folder.names() if name not in self._damaged]
+        if names == list(self._known):
+            return
         for name in self._known.keys() - names:
             self._forget(name)
         for name in names:
@@ -75,8 +93,8 @@ class History:
                 self._known[name] = self._known.pop(name) if name in self._known else self._folder.read(name)
 
     def _forget(self, name: str) -> None:
-        self._known.pop(name, None)
-        self._frames.pop(name, None)
+        for held in (self._known, self._frames, self._sums, self._points):
+            held.pop(name, None)
 
     @contextlib.contextmanager
     def _unless_damaged(self, name: str) -> Iterator[None]:
@@ -92,12 +110,21 @@ class History:
             return saved.load(self._folder.path(name))
         return None
 
-    def _take_in_released_page(self) -> None:
-        folder = self._folder
-        if folder.page.exists() and not folder.names():
-            for evaluation, record in released_page.read(folder.page):
-                folder.write(evaluation, record)
-            folder.set_aside(folder.page)
+    def _migrate(self) -> None:
+        """Takes in what only the page of an earlier release holds. Any other page of that name is set aside."""
+        folder, done, self._migrated = self._folder, self._migrated, True
+        if done or not folder.page.exists():
+            return
+        text = folder.page.read_text(encoding="utf-8", errors="replace")
+        if _MARK_OF_A_RUN in text:
+            return
+        if folder.names():
+            released_folders.restore_former_bests(folder)
+            released_folders.save_pictures(folder, text)
+            return
+        for evaluation, record in released_page.read(folder.page):
+            folder.write(evaluation, record)
+        folder.set_aside(folder.page)
 
     def _say_what_was_set_aside(self) -> None:
         if (aside := self._folder.aside) is not None:
@@ -106,91 +133,69 @@ class History:
                 f"{self._folder.root} was in use. What this run has no use for is now in {aside}.", stacklevel=2
             )
 
-    def _choose_frames(self) -> None:
+    def _thin(self, name: str) -> None:
+        record = self._load(name) if self._known[name].has_matrix else None
+        if record and ((lighter := thinned(record)) is not record or self._folder.pictures(name)):
+            self._folder.rewrite(name, self._known[name], lighter)
+
+    def _keep_sums(self, name: str, record: Record | None) -> None:
+        self._sums[name] = "", ""
+        if record and (found := class_sums(record)):
+            names = page.as_script(found[0])
+            self._names[key := f"{zlib.crc32(names.encode()):x}"] = names
+            self._sums[name] = key, page.as_script(found[1] | {"names": key})
+
+    def _draw(self, name: str, whole: bool) -> None:
+        """From what the evaluation was saved with."""
+        evaluation, record = self._known[name], self._load(name)
+        if record is not None:
+            pictures: Pictures = self._folder.pictures(name) if whole else {}
+            drawn = frame(record if whole else thinned(record), pictures, evaluation.training, evaluation.scores)
+            self._frames[name] = page.as_script(drawn)
+
+    def _choose_frames(self, order: RunOrder, ranked: list[str], droppable: set[str]) -> None:
         """The page holds those that matter most, until it is full."""
-        droppable, whole, room = self._by_rank(), self._whole(), MAX_BYTES
-        for name in [*(self._known.keys() - droppable), *droppable]:
-            wanted = self._known[name].has_matrix and room > 0
-            if wanted and name not in self._frames and (record := self._load(name)):
-                self._frames[name] = self._frame(name, record, name in whole)
-            if wanted:
-                room -= len(self._frames.get(name, "")) * (name in droppable)
-            else:
+        for name in self._open_whole ^ order.open_whole:
+            self._frames.pop(name, None)
+        self._open_whole, room = set(order.open_whole), MAX_BYTES
+        for name in ranked:
+            if room <= 0 or not self._known[name].has_matrix:
                 self._frames.pop(name, None)
-
-    def _frame(self, name: str, record: Record, pictured: bool) -> str:
-        evaluation, gallery = self._known[name], None
-        if pictured and (show := self._show(evaluation.series)) is not None:
-            gallery = self._galleries.setdefault(evaluation.series, Gallery(show))
-        return page.as_script(frame(record, gallery, evaluation.training, evaluation.scores))
-
-    def _thin(self, name: str, was_best: bool) -> None:
-        evaluation = self._known[name]
-        if not evaluation.has_matrix or (record := self._load(name)) is None:
-            return
-        if (lighter := thinned(record)) is not record:
-            if was_best and self._checkpoints_kept > 1:
-                self._folder.keep_former_best(name, self._checkpoints_kept)
-            self._folder.rewrite(name, evaluation, lighter)
-        if lighter is not record or self._show(evaluation.series):
-            self._frames[name] = self._frame(name, lighter, False)
-
-    # Which evaluations matter most
-
-    def _series(self) -> list[list[str]]:
-        found: dict[str, list[str]] = {}
-        for name, evaluation in self._known.items():
-            if evaluation.training:
-                found.setdefault(evaluation.series, []).append(name)
-        return list(found.values())
-
-    def _best(self) -> dict[str, str]:
-        """The best evaluation of each series that is judged, with the score that says so."""
-        found = {}
-        for names in self._series():
-            if not (judge := self._known[names[-1]].judge):
                 continue
-            key, higher, deciding = judge[0], judge[1], judge[2] if len(judge) > 2 else None
-            judged = [
-                each for each in self._known.values() if each.series == (deciding or self._known[names[0]].series)
-            ]
-            by_step = {each.step: each.scores.get(key) for each in judged if each.training}
-            values = {
-                name: float(value) for name in names if (value := by_step.get(self._known[name].step)) is not None
-            }
-            if values:
-                found[(max if higher else min)(values, key=values.__getitem__)] = key
-        return found
+            if name not in self._frames:
+                self._draw(name, name in order.open_whole)
+            room -= len(self._frames.get(name, "")) * (name in droppable)
 
-    def _whole(self) -> set[str]:
-        tests = (name for name, evaluation in self._known.items() if not evaluation.training)
-        return {*self._best(), *(names[-1] for names in self._series()), *tests}
+    def _scripts_of_sums(self, ranked: list[str]) -> dict[str, str]:
+        """For those that have no frame."""
+        scripts, room = {}, MAX_BYTES_OF_SUMS
+        for name in ranked:
+            if name in self._frames or name not in self._known or not self._known[name].has_matrix or room <= 0:
+                continue
+            if name not in self._sums:
+                self._keep_sums(name, self._load(name))
+            key, sums = self._sums[name]
+            if key:
+                scripts[f"names-{key}"], scripts[f"sums-{name}"] = self._names[key], sums
+                room -= len(sums)
+        return scripts
 
-    def _by_rank(self) -> list[str]:
-        """Those whose frames may be dropped. Validation comes first, and is spread evenly over the run."""
-        tests, whole = [name for name, each in self._known.items() if not each.training], self._whole()
-        ranks = {name: index & -index or len(names) for names in self._series() for index, name in enumerate(names)}
-        epochs = sorted(
-            (name for name in reversed(ranks) if name not in whole),
-            key=lambda name: (self._known[name].series == "train", -ranks[name]),
-        )
-        return tests[-_TESTS_ALWAYS_OPEN - 1 :: -1] + epochs
+    def _write_page(self, order: RunOrder) -> None:
+        droppable = [name for name in order.droppable() if name in self._known]
+        ranked = [*(self._known.keys() - droppable), *droppable]
+        self._choose_frames(order, ranked, set(droppable))
+        scripts = {f"frame-{name}": each for name, each in self._frames.items()} | self._scripts_of_sums(ranked)
+        for name, point in order.points().items():
+            point["held"] = name in self._frames
+            if name not in self._points or self._points[name][0] != point:
+                self._points[name] = point, page.as_script(point)
+        points = ",".join(self._points[name][1] for name in self._known)
+        best, watched = page.as_script(order.judged_by), page.as_script(order.watched)
+        run = f'{{"isRun":true,"best":{best},"watched":{watched},"points":[{points}]}}'
+        write_atomically(self._folder.page, *page.render(scripts, "Confusion matrix by epoch", run))
 
-    def _write_page(self) -> None:
-        self._choose_frames()
-        best, repeats, points = self._best(), Counter[Any](), []
-        fits = [each for each in self._known.values() if each.training]
-        reached = {
-            stretch: step for each in fits for stretch, step in (each.lineage or {each.stretch: each.step}).items()
-        }
-        trained = {each.series for each in fits}
-        for name, each in self._known.items():
-            going_on = not fits or each.stretch == fits[-1].stretch
-            foreign = each.epoch is None or not (going_on or each.step <= reached.get(each.stretch, -1))
-            series = f"{each.series} (separate)" if not each.training and each.series in trained else each.series
-            point = {field: getattr(each, field) for field in ("epoch", "step", "training", "scores")}
-            flags = {"best": name in best, "held": name in self._frames, "foreign": foreign}
-            points.append(point | flags | {"id": name, "series": series, "repeat": repeats[series, each.step]})
-            repeats[series, each.step] += 1
-        judged_by = next(iter(best.values()), "")
-        write_atomically(self._folder.page, page.render(self._frames, "Confusion matrix by epoch", points, judged_by))
+
+def _is_redone(old: Evaluation, new: Evaluation) -> bool:
+    """A resumed run can end the same epoch twice."""
+    same = old.step == new.step and old.epoch == new.epoch and old.series == new.series
+    return same and old.training and new.training and old.stretch != new.stretch

@@ -344,7 +344,8 @@ class ConfusionMatrix:
     ) -> Path:
         """Writes one self-contained page, and returns its path. Needs the `report` extra.
 
-        `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake. `before` adds what changed.
+        `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake, or for one of the worst images
+        or sentences. `before` adds what changed.
         """
         earlier = None if before is None else comparing.earlier(self._record, record_of(before, "before"))
         return write_atomically(path, page.single(self._record, title, show, earlier))
@@ -378,7 +379,7 @@ class ConfusionMatrix:
         layout = self._record.layout
         return f"ConfusionMatrix({layout.kind}, shape={layout.shape}, total={text.amount(self.total)})"
 
-    def _repr_html_(self) -> str | None:
+    def _repr_html_(self) -> str:
         return page.embed(self._record)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

@@ -76,6 +76,13 @@ class ByGroup(Units):
         counts = Counts(record.layout, cells.index[span], cells.values[span])
         return replace(record, counts=counts, policy=self.own_policy(name), invalid={}, parts=parts)  # type: ignore[arg-type]
 
+    def of_some(self, name: Name, places: np.ndarray) -> np.ndarray:
+        """The scores of these groups. Where each has to be scored apart, the others are spared."""
+        if name.row.needs is None or issubclass(name.row.needs, Additive):
+            return self.each(name)[places]
+        self.recounted(name.row.needs)
+        return np.array([name.row.value(self.member(place, name).scorer, name.average) for place in places.tolist()])
+
     def _each(self, name: Name) -> Iterator[np.ndarray]:
         if self.grouping.repeats:
             raise NotKept(

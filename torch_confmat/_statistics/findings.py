@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torch_confmat._counting.layout import CONFIDENCE_BINS
 from torch_confmat._statistics import curves, ranking, student
 from torch_confmat._statistics.by_group import ByGroup, clustering, telling_score
 from torch_confmat._statistics.counts import Counts
@@ -13,7 +14,7 @@ from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.operating_points import at_each_split
 from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record
-from torch_confmat._statistics.scorer import divide
+from torch_confmat._statistics.scorer import class_levels, divide, pooled_levels
 from torch_confmat._statistics.thresholds import Ladder
 from torch_confmat._tallies.curves import Curves
 
@@ -161,18 +162,48 @@ def _better_for(record: Record, label: int, name: Name, inflation: float, labels
 
 
 class Confidence(NamedTuple):
-    stated: float  # the mean probability of the likeliest answer
-    right: float  # how often that answer was right
+    """A mean probability, beside how often its event came true."""
+
+    of_yes: bool  # whether the event is the positive class, and not the answer that was given
+    stated: tuple[float, float]  # the least and the most that the mean can be
+    came_true: float
     verdict: str | None  # "over" or "under", if chance does not explain the gap
 
 
 def confidence(record: Record, of: int | None = None) -> Confidence:
-    stated, right, count = curves.curve(record.scorer, "calibration", of)
-    if record.layout.kind != "multiclass":
-        stated, right = (np.where(stated < 0.5, 1 - each, each) for each in (stated, right))
-    total, middle = count.sum(), (stated + right) / 2
-    error = math.sqrt(_errors_inflation(record) * count @ (middle * (1 - middle)).clip(min=0)) / total
-    gap = float(count @ (stated - right) / total)
-    clear = abs(gap) >= _LEAST_GAP and _beyond_chance(abs(gap) / max(error, 1e-300), 2)
-    verdict = ("over" if gap > 0 else "under") if clear else None
-    return Confidence(float(count @ stated / total), float(count @ right / total), verdict)
+    """For yes or no there are two ways to be off, and this gives the one that explains more."""
+    means, shares, counts = curves.curve(record.scorer, "calibration", of)
+    total, middle = counts.sum(), (means + shares) / 2
+    error = math.sqrt(_errors_inflation(record) * counts @ (middle * (1 - middle)).clip(min=0)) / total
+
+    def judged(of_yes: bool, stated: tuple[float, float], came_true: float) -> tuple[Confidence, float]:
+        gap = min(max(came_true, stated[0]), stated[1]) - came_true
+        clear = abs(gap) >= _LEAST_GAP and _beyond_chance(abs(gap) / max(error, 1e-300), 2)
+        return Confidence(of_yes, stated, came_true, ("over" if gap > 0 else "under") if clear else None), abs(gap)
+
+    mean, yes_or_no = float(counts @ means / total), record.layout.kind != "multiclass"
+    plain, plain_gap = judged(yes_or_no, (mean, mean), float(counts @ shares / total))
+    if not yes_or_no or (likelier := _of_the_likelier_answer(record, of, means, counts)) is None:
+        return plain
+    sure, sure_gap = judged(False, *likelier)
+    return plain if plain.verdict and (not sure.verdict or plain_gap >= sure_gap / 2) else sure
+
+
+def _of_the_likelier_answer(
+    record: Record, of: int | None, means: np.ndarray, counts: np.ndarray
+) -> tuple[tuple[float, float], float] | None:
+    """The bounds of its mean probability, and its accuracy. The middle bin of the calibration holds both answers."""
+    scorer, total = record.scorer, counts.sum()
+    if Curves in record.parts:
+        levels = pooled_levels(scorer) if of is None else class_levels(scorer, of)
+        kept, sizes = record.part(Curves), levels.positives + levels.negatives
+        low, high = (ranking.as_probability(kept, each).clip(0, 1) for each in ranking.ends(kept, levels.keys))
+        sure = np.maximum([low, high], [1 - low, 1 - high])
+        right = np.where(low + high > 1, levels.positives, levels.negatives).sum()
+        return (float(sure.min(0) @ sizes / total), float(sure.max(0) @ sizes / total)), float(right / total)
+    if set(record.threshold or ()) != {0.5}:
+        return None
+    sums = scorer.classes.pooled(scorer.averaged if of is None else np.arange(record.layout.size) == of)
+    least = np.maximum(means, 1 - means)
+    most = np.maximum(least, 0.5 + 0.5 / CONFIDENCE_BINS)
+    return (float(counts @ least / total), float(counts @ most / total)), float((sums.tp + sums.tn) / total)

@@ -87,6 +87,10 @@ class Record:
         called = ", ".join(kind.called for kind in kinds)
         return self.remarking(f"{_LEFT_OUT} {cause}: {called}.") if called else self
 
+    def why_left_out(self, kind: Kind) -> str | None:
+        """If this part was counted, and has been dropped since."""
+        return _why_left_out(self.remarks, kind)
+
     @property
     def layout(self) -> Layout:
         return self.counts.layout
@@ -257,11 +261,17 @@ def _find(parts: Parts, remarks: tuple[str, ...], kind: type[P]) -> P:
     try:
         return find(parts, kind)
     except NotKept:
-        for remark in remarks:
-            cause, _, lost = remark.removeprefix(_LEFT_OUT).rpartition(": ")
-            if remark.startswith(_LEFT_OUT) and kind.called in lost:
-                raise NotKept(f"This result holds no {kind.called}, since{cause}.") from None
+        if why := _why_left_out(remarks, kind):
+            raise NotKept(why) from None
         raise
+
+
+def _why_left_out(remarks: tuple[str, ...], kind: Kind) -> str | None:
+    for remark in remarks:
+        cause, _, lost = remark.removeprefix(_LEFT_OUT).rpartition(": ")
+        if remark.startswith(_LEFT_OUT) and kind.called in lost:
+            return f"This result holds no {kind.called}, since{cause}."
+    return None
 
 
 def describe_threshold(threshold: Sequence[float]) -> str:

@@ -70,8 +70,9 @@ def check(
     runs, first = len(baseline), baseline[0]
     families = [family for family in _families(baseline, model) if family.keys]
     if first.weighted and any(record.samples is None for record in baseline):
-        unit = _weight_of_a_row(baseline, families[1])
-        families = [family._replace(sizes=family.sizes / unit) for family in families]
+        units, supports = _weight_of_a_row(baseline, families[1]), families[1].sizes[:runs].sum(0)
+        of_all = units @ supports / supports.sum()  # as in Kish's effective sample size
+        families = [each._replace(sizes=each.sizes / (units if each is families[1] else of_all)) for each in families]
     if runs == 1 and first.wide_rows:
         families = [_as_if_independent(family, first, cluster) for family in families if family.where in _POOLED]
     found, smallest = [], math.nan
@@ -180,20 +181,34 @@ def _rows_of_each_class(record: Record) -> np.ndarray:
     return divide(np.bincount(classes, weights, size) ** 2, np.bincount(classes, weights**2, size), 0)
 
 
-def _weight_of_a_row(baseline: Sequence[Record], classes: Family) -> float:
-    """Where only weighted counts were kept. The runs' own spread sets the noise, so this needs only to be near."""
+def _weight_of_a_row(baseline: Sequence[Record], classes: Family) -> np.ndarray:
+    """For each class, where only weighted counts were kept. The runs' spread sets the noise, so near is enough.
+
+    It is one weight for all, or each class's smallest cell, whichever makes the classes' variances more alike.
+    """
+    first, runs = baseline[0], len(baseline)
     values = np.concatenate([record.counts.values for record in baseline])
+    owners = np.concatenate([each.counts.label if each.multilabel else each.counts.actual for each in baseline])
+    places = np.array([first.classes.place(key) for key in classes.keys])
     if (values == np.floor(values)).all() and values.max() < 2**53:
-        return float(np.gcd.reduce(values.astype(np.int64)))
-    if len(baseline) == 1:
+        divisors = np.zeros(first.layout.size, np.int64)
+        np.gcd.at(divisors, owners, values.astype(np.int64))
+        return divisors[places].clip(min=1).astype(np.float64)
+    if runs == 1:
         raise ValueError(
             "With one baseline run, weighted counts do not tell how much they vary by chance. Give the baseline "
             "several seeds, or count with keep_samples=True."
         )
-    shares, sizes = classes.shares[: len(baseline)], np.nanmean(classes.sizes[: len(baseline)], 0)
-    mean, runs = np.nanmean(shares, 0), np.count_nonzero(~np.isnan(shares), 0)
-    seen, of_one_row = (runs * np.nanvar(shares, 0) * sizes).sum(), ((runs - 1) * mean * (1 - mean)).sum()
-    return min(values.min(), seen / of_one_row / _USUAL_VARIANCE) if seen > 0 else values.min()
+    smallest = np.full(first.layout.size, values.max())
+    np.minimum.at(smallest, owners, values)
+    shares, sizes = classes.shares[:runs], np.nanmean(classes.sizes[:runs], 0)
+    mean, held = np.nanmean(shares, 0), np.count_nonzero(~np.isnan(shares), 0)
+    seen, of_one_row = held * np.nanvar(shares, 0) * sizes, (held - 1) * mean * (1 - mean)
+    varying, units = np.nanvar(shares, 0) > 1e-20, np.full(len(places), values.min())
+    if not varying.any():
+        return smallest[places]
+    units = min(units, smallest[places], key=lambda each: np.log(divide(seen, of_one_row * each)[varying]).var())
+    return units * min(1, (seen / units).sum() / of_one_row.sum() / _USUAL_VARIANCE)
 
 
 def _as_if_independent(family: Family, baseline: Record, cluster: str | None) -> Family:

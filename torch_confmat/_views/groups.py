@@ -13,6 +13,7 @@ from torch_confmat._statistics.names import Name
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.keys import Key
 from torch_confmat._tallies.rows import NotKept
+from torch_confmat._tallies.samples import Samples
 from torch_confmat._views import text
 from torch_confmat._views.dataframes import escaped
 from torch_confmat._views.tables import Table, as_text
@@ -40,7 +41,11 @@ def bounds(record: Record, name: Name, most: float = math.inf, cluster: str | No
 
 
 def worst(by_group: ByGroup, name: Name, count: int, most: float = math.inf) -> list[Line]:
-    order, values = by_group.worst_first(name)[:count], by_group.each(name)
+    return lines(by_group, name, by_group.worst_first(name)[:count], most)
+
+
+def lines(by_group: ByGroup, name: Name, order: np.ndarray, most: float) -> list[Line]:
+    values = by_group.each(name)
     columns = (each[order].tolist() for each in (by_group.keys, by_group.sizes, values))
     return [
         Line(key, size, value, *((math.nan,) * 2 if math.isnan(value) else bounds(by_group.member(place), name, most)))
@@ -60,7 +65,8 @@ def notes(by_group: ByGroup, name: Name) -> list[str]:
     if by_group.record.dependent:
         found.append("A single group has no interval, since what stands in one row is not independent.")
     elif by_group.record.weighted and by_group.record.samples is None:
-        found.append("With weights, a group's own interval needs keep_samples=True.")
+        dropped = by_group.record.why_left_out(Samples)
+        found.append(f"With weights, a group's own interval needs {'the samples' if dropped else 'keep_samples=True'}.")
     return found
 
 

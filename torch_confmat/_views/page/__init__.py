@@ -1,17 +1,19 @@
 """The HTML report. `frame` turns a result into plain data, and the scripts in `assets` draw it."""
 
 import functools
-import importlib.util
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
 
-from torch_confmat._extras import require
+import jinja2
+
 from torch_confmat._statistics.record import Record
+from torch_confmat._views import text
 from torch_confmat._views.page.frame import Earlier, frame
 from torch_confmat._views.page.pictures import Gallery
+from torch_confmat._views.tables import as_text
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
 
@@ -43,27 +45,32 @@ def _script() -> str:
 
 @functools.cache
 def _template(name: str) -> Any:
-    return require("jinja2", "report").Template(_asset(name), autoescape=True)
+    return jinja2.Template(_asset(name), autoescape=True)
 
 
-def render(frames: Mapping[str, str], title: str, run: Sequence[Mapping[str, Any]] = (), best: str = "") -> str:
-    """`frames` have been through `as_script`, and go by the ids of the `run`'s evaluations. `best` names a score."""
-    return _template("report.html").render(
-        frames=frames,
+def render(scripts: Mapping[str, str], title: str, run: str | None = None) -> list[str]:
+    """The page in pieces, which spares a long run the copying.
+
+    `scripts` are its data, by the ids of their elements. They and `run` have been through `as_script`.
+    """
+    shell = _template("report.html").render(
         title=title.encode(errors="backslashreplace").decode(),
-        run=as_script({"points": run, "best": best}),
+        is_run=run is not None,
         style=_asset("report.css"),
         script=_script(),
     )
+    before, after = shell.split("<!-- data -->")
+    pieces = [before]
+    for name, data in {"run-data": run or '{"points":[]}', **scripts}.items():
+        pieces += f'<script id="{name}" type="application/json">', data, "</script>\n"
+    return [*pieces, after]
 
 
 def single(record: Record, title: str, show: Callable[[Any], Any] | None = None, before: Earlier | None = None) -> str:
-    require("jinja2", "report")
-    return render({"": as_script(frame(record, None if show is None else Gallery(show), before=before))}, title)
+    scripts = {"frame-": as_script(frame(record, None if show is None else Gallery(show), before=before))}
+    return "".join(render(scripts, title))
 
 
-def embed(record: Record) -> str | None:
+def embed(record: Record) -> str:
     """For a notebook: the page in a frame of its own, so that neither one's styles and scripts reach the other."""
-    if importlib.util.find_spec("jinja2") is None:
-        return None  # the notebook then shows the text table
-    return _template("embed.html").render(page=single(record, "Confusion matrix"))
+    return _template("embed.html").render(page=single(record, "Confusion matrix"), table=as_text(text.blocks(record)))

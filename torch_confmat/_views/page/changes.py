@@ -15,11 +15,12 @@ from torch_confmat._statistics.runs import value_of
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._views import groups
 from torch_confmat._views.page import scores
-from torch_confmat._views.page.mistakes import spread
+from torch_confmat._views.page.mistakes import chosen
 from torch_confmat._views.page.numbers import figure, interval
-from torch_confmat._views.page.places import Places
+from torch_confmat._views.page.places import Places, in_turns
 
-MAX_LISTED = 2000  # classes, cells and samples, each way
+MAX_LISTED = 20_000  # classes, cells and samples, each way
+MAX_TOTALS = 200_000  # of pairs of a cell and a group
 _UNPAIRED = (
     "These two cannot be paired, so the intervals are wider than they need be. That takes the same samples on both "
     "sides, counted with keep_samples=True."
@@ -38,10 +39,14 @@ def data(places: Places, before: Record, aligned: tuple[Record, Record] | None) 
     samples, ids = _samples(places, *aligned) if aligned else (None, [])
     notes = [note for note in found.notes if note != NO_TEST]
     notes += [_UNPAIRED] * (bool(lines) and all(line["p"] is None for line in lines))
+    cells = [[*_on_page(places, *each[:2]), *each[2:4], figure(each.change)] for each in (*found.grew, *found.shrank)]
+    on_page = [cell for cell in cells if -1 not in cell[:2]]
     return {
         "scores": lines,
         "classes": [[each.name, *map(figure, each[1:])] for each in (*found.lost, *found.gained)],
-        "cells": [[*each[:4], figure(each.change)] for each in (*found.grew, *found.shrank)],
+        "allClasses": max(len(found.lost), len(found.gained)) < MAX_LISTED,
+        "cells": on_page,
+        "allCells": len(on_page) == len(cells) and max(len(found.grew), len(found.shrank)) < MAX_LISTED,
         "samples": samples,
         "notes": notes,
     }, ids
@@ -74,16 +79,33 @@ def _samples(places: Places, after: Record, before: Record) -> tuple[dict[str, A
     found, turns = {}, []
     for key, changed, wrong in (("broken", right_before & ~right_now, now), ("fixed", right_now & ~right_before, was)):
         every = np.flatnonzero(changed & (weights > 0))
-        listed = every[spread(wrong[every])][:MAX_LISTED]
+        listed = every[chosen(wrong[every], MAX_LISTED)]
         found[key] = {
-            "count": len(every),
             "ids": [*map(str, ids[rows[listed]].tolist())],
             "mistakes": [after.cell_names(cell) for cell in wrong[listed].tolist()],
+            "cells": [_on_page(places, *after.cell_names(cell)) for cell in wrong[listed].tolist()],
             "groups": places.groups_of(rows[listed]),
+            "totals": _totals(places, after, wrong[every], rows[every]),
         }
         turns.append(ids[rows[listed]].tolist())
     return found, in_turns(*turns)
 
 
-def in_turns(*lists: list[Any]) -> list[Any]:
-    return [each[at] for at in range(max(map(len, lists))) for each in lists if at < len(each)]
+def _totals(places: Places, aligned: Record, cells: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+    """How many of all the changed samples each cell holds, and if there is room, each cell of each group."""
+    table, counts = np.unique(np.array([cells, *places.groups_of(rows)], np.int64), axis=1, return_counts=True)
+    if not (by_group := len(counts) <= MAX_TOTALS):
+        table, counts = np.unique(cells[None], axis=1, return_counts=True)
+    return {
+        "cells": [_on_page(places, *aligned.cell_names(cell)) for cell in table[0].tolist()],
+        "groups": table[1:].tolist() if by_group else None,
+        "counts": counts.tolist(),
+    }
+
+
+def _on_page(places: Places, actual: str, predicted: str) -> tuple[int, int]:
+    """A wrong cell's row and column. A class that the page lacks is -1."""
+    if not places.record.multilabel:
+        return places.of_name.get(actual, -1), places.of_name.get(predicted, -1)
+    missed = predicted == f"not {actual}"
+    return places.of_name.get(actual if missed else predicted, -1), 2 if missed else 1

@@ -7,6 +7,7 @@ from torch_confmat._statistics import curves, findings, ranking
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import class_levels, pooled_levels
 from torch_confmat._tallies.rows import NotKept
+from torch_confmat._views.page.findings import confidence_in_words
 from torch_confmat._views.page.numbers import figure, figures
 from torch_confmat._views.page.places import Places
 
@@ -40,6 +41,6 @@ def _curves(record: Record, of: int | None, points: int) -> dict[str, Any]:
             x, y, count = map(figures, curves.curve(record.scorer, "calibration", of))
             if count:
                 ece = float(record.score("ece", "micro") if of is None else record.score("ece", None)[of])
-                confidence = findings.confidence(record, of)._asdict()
-                found["calibration"] = {"x": x, "y": y, "count": count, "ece": figure(ece), **confidence}
+                verdict = " ".join(confidence_in_words(record, of, findings.confidence(record, of)))
+                found["calibration"] = {"x": x, "y": y, "count": count, "ece": figure(ece), "verdict": verdict}
     return found

@@ -10,6 +10,7 @@ from torch_confmat._statistics import findings
 from torch_confmat._statistics.by_group import ByGroup, clustering
 from torch_confmat._statistics.record import Record
 from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._views.text import number
 
@@ -20,8 +21,13 @@ def data(record: Record) -> dict[str, Any]:
     lines: list[Line] = []
     if record.total:
         lines = [*_class(record), *_confusion(record), *_groups(record), *_threshold(record), *_confidence(record)]
-    doubt = "These take each pixel or token as independent. To hold them against chance, count with group_by='sample'."
-    return {"lines": lines, "doubt": doubt if record.wide_rows and not clustering([record]) else None}
+    if not record.wide_rows or clustering([record]):
+        return {"lines": lines, "doubt": None}
+    if record.groupings:
+        why = "There are too few groups to hold them against chance."
+    else:
+        why = record.why_left_out(Groupings) or "To hold them against chance, count with group_by='sample'."
+    return {"lines": lines, "doubt": f"These take each pixel or token as independent. {why}"}
 
 
 def _line(lead: str, detail: str, view: dict[str, Any], panel: str | None = None) -> Line:
@@ -56,9 +62,9 @@ def _confusion(record: Record) -> Iterator[Line]:
         view = {"actual": record.name(label), "predicted": "false negatives" if actual else "false positives"}
         lead = f"The commonest error is a false {'negative' if actual else 'positive'} of {_name(record, label)}."
     elif record.policy.entities and predicted == record.policy.ignored:
-        lead = f"The commonest error is that {_name(record, actual)} is not found."
+        lead = f"The commonest error is a {_name(record, actual)} that is missed or has a wrong boundary."
     elif record.policy.entities and actual == record.policy.ignored:
-        lead = f"The commonest error is a {_name(record, predicted)} that matches no entity."
+        lead = f"The commonest error is a {_name(record, predicted)} that is spurious or has a wrong boundary."
     else:
         lead = f"The largest confusion is {_name(record, actual)} taken for {_name(record, predicted)}."
     errors = counts.errors.sum().item()
@@ -97,5 +103,17 @@ def _threshold(record: Record) -> Iterator[Line]:
 def _confidence(record: Record) -> Iterator[Line]:
     with contextlib.suppress(NotKept):
         if (found := findings.confidence(record)).verdict:
-            detail = f"It is {found.stated:.1%} sure on average, and right {found.right:.1%} of the time."
-            yield _line(f"The model is {found.verdict}-confident.", detail, {}, "curves")
+            yield _line(*confidence_in_words(record, None, found), {}, "curves")
+
+
+def confidence_in_words(record: Record, of: int | None, found: findings.Confidence) -> tuple[str, str]:
+    """The verdict, and its figures."""
+    least, most = (f"{each:.1%}" for each in found.stated)
+    stated, came_true = least if least == most else f"{least} to {most}", f"{found.came_true:.1%}"
+    how = f"{found.verdict}-" if found.verdict else "not clearly over- or under-"
+    if not found.of_yes:
+        return f"The model is {how}confident.", f"It is {stated} sure on average, and right {came_true} of the time."
+    if record.multilabel and of is None:
+        return f"The labels are {how}predicted.", f"Their mean probability is {stated}, and {came_true} are true."
+    name = _name(record, 1 if of is None else of)
+    return f"{name} is {how}predicted.", f"Its mean probability is {stated}, and it is true {came_true} of the time."

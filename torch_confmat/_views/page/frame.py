@@ -9,12 +9,13 @@ import numpy as np
 from torch_confmat._statistics.notes import notes_on
 from torch_confmat._statistics.ordering import confused_together
 from torch_confmat._statistics.record import Record, largest
+from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.span_errors import SpanErrors
 from torch_confmat._views import text
 from torch_confmat._views.page import changes, curves, findings, groups, mistakes, scores, thresholds
 from torch_confmat._views.page.numbers import amounts
-from torch_confmat._views.page.pictures import Gallery
-from torch_confmat._views.page.places import Places
+from torch_confmat._views.page.pictures import NOTHING_TO_SHOW, Gallery, Pictures, has_ids
+from torch_confmat._views.page.places import MAX_CLASSES, Places, in_turns
 
 MAX_CELLS = 200_000
 _LONGEST_CHAIN = 8  # of classes that are confused with each other: half of what the matrix shows at once
@@ -27,17 +28,25 @@ class Earlier(NamedTuple):
 
 def frame(
     record: Record,
-    gallery: Gallery | None = None,
+    pictures: Gallery | Pictures | None = None,
     hurry: bool = False,
     logged: Mapping[str, Any] | None = None,
     before: Earlier | None = None,
 ) -> dict[str, Any]:
-    """In a `hurry`, as after each epoch of a fit, what would take long or much room is left out."""
+    """`pictures` are those that were saved, or a gallery to draw them.
+
+    In a `hurry`, as after each epoch of a fit, what would take long or much room is left out.
+    """
     places, notes, policy = Places(record, hurry), notes_on(record), record.policy
     if not places.all_classes:
         notes.append(f"This page holds the {len(places.classes):,} worst and most confused of the classes.")
     listed, pictured = mistakes.data(places)
     changed, also_pictured = (None, []) if before is None else changes.data(places, *before)
+    if isinstance(pictures, Gallery):
+        if not has_ids(record):
+            raise ValueError(NOTHING_TO_SHOW)
+        wanted = in_turns(also_pictured, pictured, places.ids_of_worst_rows)
+        pictures = pictures.of(wanted, wide=record.wide_rows)
     return {
         "kind": "entities" if policy.entities else record.layout.kind,
         "description": text.describe(record, with_threshold=False),
@@ -59,10 +68,12 @@ def frame(
         "columns": scores.columns(record, places, hurry),
         "findings": findings.data(record),
         "mistakes": listed,
-        "pictures": {} if gallery is None else gallery.of(changes.in_turns(also_pictured, pictured)),
+        "pictures": pictures or {},
         "curves": curves.data(record, places),
         "ladders": thresholds.ladders(record),
         "rows": thresholds.rows(record, places),
+        "whyNoRows": thresholds.why_no_rows(record),
+        "whyNoMistakes": record.why_left_out(Samples),
         "groupings": [groups.data(places, name, hurry) for name in record.scored_groupings],
         "spanErrors": amounts(record.part(SpanErrors).sums) if SpanErrors in record.parts else None,
         "changes": changed,
@@ -82,7 +93,16 @@ def _counts(places: Places, notes: list[str]) -> dict[str, Any]:
     if len(held) == len(counts.index):
         return found
     sums = {name: amounts(getattr(record.scorer.classes, name)[places.classes]) for name in ("tp", "fp", "fn", "tn")}
-    return found | {"sums": sums, "total": record.total}
+    return found | {"sums": sums, "total": record.total, "errors": counts.errors.sum().item()}
+
+
+def class_sums(record: Record) -> tuple[list[str], dict[str, Any]] | None:
+    """The names, and what it takes to score each class in an epoch whose frame the page has no room for."""
+    if record.layout.size > MAX_CLASSES:
+        return None
+    outcomes = ("tp", "fp", "fn", "tn") if record.multilabel else ("tp", "fp", "fn")
+    sums = {name: amounts(getattr(record.scorer.classes, name)) for name in outcomes}
+    return list(record.all_names()), sums | {"total": record.total}
 
 
 def _chains(places: Places) -> list[list[int]]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._statistics.by_group import ByGroup, telling_score
+from torch_confmat._tallies.keys import SAMPLE
 from torch_confmat._tallies.rows import NotKept
 from torch_confmat._views import groups
 from torch_confmat._views.page import curves, scores
@@ -20,16 +21,16 @@ _MOST_WITH_CURVES = 20
 def data(places: Places, grouping: str, hurry: bool) -> dict[str, Any]:
     record, held = places.record, places.groups[grouping]
     by_group, name = ByGroup.of(record, grouping), telling_score(record, grouping)
-    lines = groups.worst(by_group, name, len(held), 0 if hurry or by_group.count > 50 else math.inf)
+    lines = groups.lines(by_group, name, held, 0 if hurry or by_group.count > 50 else math.inf)
     mean, *ends = groups.mean(by_group, name, scores.RESAMPLED_IN_A_HURRY if hurry else 100_000)
-    headline, room, found = _headline(by_group), _CELLS_IN_A_HURRY if hurry else MAX_CELLS, []
-    for place, line in zip(held.tolist(), lines, strict=True):
+    headline, room, found = _headline(by_group, held), _CELLS_IN_A_HURRY if hurry else MAX_CELLS, []
+    for at, (place, line) in enumerate(zip(held.tolist(), lines, strict=True)):
         group: dict[str, Any] = {"key": str(line.key), "size": line.size, "value": figure(line.value)}
         group |= {"interval": interval(line.low, line.high)}
         member = by_group.member(place)
         if places.all_classes and (room := room - len(member.counts.index)) >= 0:
             group |= {"cells": places.cells(member.counts.index, member.counts.values)}
-            group |= {"headline": {key: figure(values[place]) for key, values in headline.items()}}
+            group |= {"headline": {key: figure(values[at]) for key, values in headline.items()}}
             if by_group.count <= _MOST_WITH_CURVES and not hurry and record.layout.size <= 100:
                 group |= {"curves": curves.data(member, places, 10)}
         found.append(group)
@@ -37,16 +38,19 @@ def data(places: Places, grouping: str, hurry: bool) -> dict[str, Any]:
         "name": grouping,
         "score": scores.described(record, name.text, name),
         "count": by_group.count,
+        "worstOfEachClass": places.worst_of_each_class[grouping],
+        "pictured": grouping == SAMPLE and not by_group.grouping.numbered,
         "mean": {"value": figure(mean), "interval": interval(*ends)},
         "groups": found,
         "notes": groups.notes(by_group, name),
     }
 
 
-def _headline(by_group: ByGroup) -> dict[str, np.ndarray]:
+def _headline(by_group: ByGroup, held: np.ndarray) -> dict[str, np.ndarray]:
+    """A score over groups is none of one group's."""
     found = {}
     for key, name in scores.shown_names(by_group.record).items():
         with contextlib.suppress(NotKept):
-            if name.grouping in (None, by_group.name) and not name.is_spread:
-                found[key] = by_group.each(name)
+            if name.grouping is None:
+                found[key] = by_group.of_some(name, held)
     return found

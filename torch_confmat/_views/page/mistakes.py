@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from torch_confmat._statistics.record import Record
+from torch_confmat._tallies.curves import Curves
 from torch_confmat._views.page.numbers import figure
 from torch_confmat._views.page.places import Places
 
 MAX_MISTAKES = 20_000
 
 
-def spread(cells: np.ndarray) -> np.ndarray:
-    """An order that takes the first entry of every cell, from the fullest cell down, then the second, and so on."""
+def chosen(cells: np.ndarray, most: int) -> np.ndarray:
+    """Which entries to list: the first of every cell, then the second, and so on. Full cells' come first."""
     by_cell = np.argsort(cells, kind="stable")
     _, starts, sizes = np.unique(cells[by_cell], return_index=True, return_counts=True)
     turn, size = np.arange(len(cells)) - np.repeat(starts, sizes), np.repeat(sizes, sizes)
-    # Thousands of cells hold one mistake each. Full cells are looked at first, so they take their turns sooner.
-    return by_cell[np.lexsort((-size, (turn + 1) / np.sqrt(size)))]
+    listed = np.lexsort((-size, turn))[:most]
+    # Thousands of cells hold one mistake each. Full cells are looked at first, so they get their pictures sooner.
+    return by_cell[listed[np.lexsort((-size[listed], (turn[listed] + 1) / np.sqrt(size[listed])))]]
 
 
 def data(places: Places) -> tuple[dict[str, Any] | None, list[Any]]:
@@ -33,12 +36,22 @@ def data(places: Places) -> tuple[dict[str, Any] | None, list[Any]]:
     else:
         return None, []
     cells = places.of_cells(cells)
-    in_turn = (held := np.flatnonzero(cells >= 0))[spread(cells[held])][:MAX_MISTAKES]
+    in_turn = (held := np.flatnonzero(cells >= 0))[chosen(cells[held], MAX_MISTAKES)]
     listed = np.sort(in_turn)
     found = {
         "ids": [*map(str, ids[listed].tolist())],  # as text, because JavaScript would round an integer past 2^53
         "cells": cells[listed].tolist(),
         "margins": [figure(float(f"{each:.4g}")) for each in margins[listed].tolist()],
+        "complete": rows is not None and len(listed) == len(rows),
+        "marginsIn": _unit_of_margins(record),
         "groups": None if rows is None else places.groups_of(rows[listed]),
     }
     return found, ids[in_turn].tolist()
+
+
+def _unit_of_margins(record: Record) -> str:
+    if Curves in record.parts:
+        return "logits" if record.part(Curves).from_logits else "probability"
+    if record.samples is not None and record.samples.from_logits:
+        return "logits"
+    return "the units of preds"

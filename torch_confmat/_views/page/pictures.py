@@ -1,4 +1,4 @@
-"""What `show` gives for the listed mistakes, as thumbnails and text."""
+"""What `show` gives for the listed mistakes and the worst rows, as thumbnails and text."""
 
 import base64
 import io
@@ -10,11 +10,28 @@ import numpy as np
 import torch
 
 from torch_confmat._extras import require
+from torch_confmat._statistics.record import Record
+from torch_confmat._tallies.groups import Groupings
+from torch_confmat._tallies.keys import SAMPLE
+from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._tallies.samples import Samples
 
 MAX_PICTURES = 600
 MAX_BYTES = 2_000_000
 MAX_CHARACTERS = 400
 SIDE = 112
+NOTHING_TO_SHOW = (
+    "show has no ids to be called with. Give `ids`, and count with keep_mistakes=k or keep_samples=True, or for pixels "
+    "and tokens with group_by='sample'."
+)
+
+Pictures = dict[str, dict[str, str]]  # by id: an "image" as a data URL, or a "text"
+
+
+def has_ids(record: Record) -> bool:
+    """Whether there is anything to call `show` with."""
+    by_sample = SAMPLE in record.scored_groupings and not record.part(Groupings).by_name[SAMPLE].numbered
+    return by_sample or Samples in record.parts or Mistakes in record.parts or record.total == 0
 
 
 class Gallery:
@@ -26,12 +43,14 @@ class Gallery:
         self._show = show
         self._last: dict[Any, dict[str, str]] = {}
 
-    def of(self, ids: Sequence[Any]) -> dict[str, dict[str, str]]:
-        """For the first of these ids, as many as fit."""
+    def of(self, ids: Sequence[Any], wide: bool) -> Pictures:
+        """For the first of these ids, as many as fit. A `wide` picture has room for an image and two masks."""
         found, failures, room = {}, [], MAX_BYTES
         for key in list(dict.fromkeys(ids))[:MAX_PICTURES]:
             try:
-                found[key] = self._last[key] if key in self._last else _shown(self._show(key))
+                found[key] = (
+                    self._last[key] if key in self._last else _shown(self._show(key), 3 * SIDE if wide else SIDE)
+                )
             except Exception as error:
                 failures.append(f"{key!r} ({type(error).__name__}: {error})")
                 continue
@@ -39,13 +58,13 @@ class Gallery:
                 break
         if failures:
             warnings.warn(
-                f"show gave no picture for {len(failures):,} of the mistakes, such as {failures[0]}.", stacklevel=2
+                f"show gave no picture for {len(failures):,} of the samples, such as {failures[0]}.", stacklevel=2
             )
         self._last = found
         return {str(key): picture for key, picture in found.items() if picture}
 
 
-def _shown(sample: Any) -> dict[str, str]:
+def _shown(sample: Any, width: int) -> dict[str, str]:
     if sample is None:
         return {}
     if isinstance(sample, str):
@@ -55,8 +74,10 @@ def _shown(sample: Any) -> dict[str, str]:
         image = operations.exif_transpose(sample).convert("RGBA")  # a copy, so the user's stays as it is
     else:
         image = images.fromarray(_bytes(sample)).convert("RGBA")
-    image.thumbnail((SIDE, SIDE))
-    image.save(file := io.BytesIO(), "WEBP", lossless=max(image.size) <= SIDE // 2, quality=75)
+    image.thumbnail((width, SIDE))
+    image.save(
+        file := io.BytesIO(), "WEBP", lossless=image.height <= SIDE // 2 and image.width <= width // 2, quality=75
+    )
     return {"image": f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"}
 
 

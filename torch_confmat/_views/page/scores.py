@@ -13,7 +13,9 @@ from torch_confmat._statistics.own_scores import OwnRow
 from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scores import SCORES
 from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.groups import Groupings
 from torch_confmat._tallies.rows import NotKept
+from torch_confmat._tallies.samples import Samples
 from torch_confmat._views import groups, summary
 from torch_confmat._views.page.numbers import figure, figures, interval
 from torch_confmat._views.page.places import Places
@@ -93,6 +95,10 @@ def _why_no_interval(record: Record, name: Name) -> str:
         return "a saved result keeps its value, but not its code"
     if name.across in ("worst", "gap"):
         return "the worst group is picked by its own luck"
+    if record.why_left_out(Groupings if record.dependent else Samples) and (
+        record.dependent or needs_rows(record, name)
+    ):
+        return "that takes what has been left out"
     if record.dependent and not record.groupings:
         return "what stands in one row is not independent, so that takes group_by='sample'"
     if record.dependent and not name.grouping and name.row.needs:

@@ -9,6 +9,7 @@ from torch_confmat._statistics.record import Record
 from torch_confmat._statistics.scorer import pooled_levels
 from torch_confmat._statistics.thresholds import Ladder
 from torch_confmat._tallies.curves import Curves
+from torch_confmat._tallies.samples import Samples
 from torch_confmat._views.page.numbers import amounts, packed
 from torch_confmat._views.page.places import Places
 
@@ -44,13 +45,24 @@ def _levels(ladder: Ladder, stops: np.ndarray | None) -> dict[str, Any]:
     }
 
 
+def why_no_rows(record: Record) -> str | None:
+    """Why the groups and the mistakes stay at the threshold that was counted at."""
+    if record.layout.kind == "multiclass" or Curves not in record.parts:
+        return record.why_left_out(Curves) or "To move a threshold, count yes-or-no scores with curves=True."
+    if record.wide_rows:
+        return "Each pixel's or token's score is not kept by group."
+    if (samples := record.samples) is None:
+        return record.why_left_out(Samples) or "To follow the threshold, count with keep_samples=True."
+    if "scores" not in samples.columns or samples.cells.size > MAX_SCORES or not record.part(Curves).exact:
+        return f"The page holds each sample's score only up to {MAX_SCORES:,} scores."
+    return None
+
+
 def rows(record: Record, places: Places) -> dict[str, Any] | None:
     """With these, the groups and the mistakes follow the threshold too. Each list goes by row, and then by label."""
-    samples = record.samples
-    if samples is None or record.layout.kind == "multiclass" or Curves not in record.parts:
+    if why_no_rows(record):
         return None
-    if "scores" not in samples.columns or samples.cells.size > MAX_SCORES or not record.part(Curves).exact:
-        return None
+    samples = record.part(Samples)
     return {
         "ids": [*map(str, samples.ids.tolist())],
         "scores": packed(samples.columns["scores"].ravel()),

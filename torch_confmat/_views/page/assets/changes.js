@@ -47,42 +47,36 @@ function changedScore(score) {
   ];
 }
 
-function changeList(id, title, rows, draw) {
-  if (rows.length === 0) return h("div", null, quiet(`${title}: none.`));
+function changeList(id, title, rows, complete, draw) {
+  const none = complete ? "none" : "none among the largest changes, which are all that this page holds";
+  if (rows.length === 0) return h("div", null, quiet(`${title}: ${none}.`));
   return growing(id, rows, 5, (some) => sideways(null, table([title, ...SIDES], some.map(draw))));
 }
 
-function changedClasses({ result }, id, title, rows) {
-  return changeList(id, title, rows, ([name, before, after, change], index) => {
+function changedClasses({ result, changes }, id, title, rows) {
+  return changeList(id, title, rows, changes.allClasses, ([name, before, after, change], index) => {
     const text = result.places.has(name) ? link(`${id}-${index}`, selectClass(name), named(name)) : named(name);
     return [text, scoreText(before), scoreText(after), signed(change)];
   });
 }
 
 function changedCells(shown, id, title, rows) {
-  return changeList(id, title, rows, ([actual, predicted, before, after, change], index) => {
-    const cell = cellOfAnswers(shown.result, actual, predicted);
-    const text = arrow(actual, predicted);
-    const opening = cell == null ? text : link(`${id}-${index}`, selectCell(shown, cell), text);
+  return changeList(id, title, rows, shown.changes.allCells, ([row, column, before, after, change], index) => {
+    const cell = row * shown.result.width + column;
+    const opening = link(`${id}-${index}`, selectCell(shown, cell), arrow(...shown.result.answersOf(cell)));
     return [opening, amount(before), amount(after), signed(change, amount)];
   });
 }
 
-function cellOfAnswers(result, actual, predicted) {
-  if (!result.multilabel) return result.cellOf({ actual, predicted });
-  if (predicted === `not ${actual}`) return result.cellOf({ actual, predicted: "false negatives" });
-  return result.cellOf({ actual: predicted, predicted: "false positives" });
-}
-
-function changedSamples(shown, { broken, fixed }) {
+function changedSamples(shown, { broken, fixed, followsGroup }) {
   const noun = shown.result.multilabel ? "decision" : "sample";
-  const list = (id, { entries, missing }, what, head) => [
-    h("h3", null, `${plural(entries.length, noun)} ${what}`),
-    quiet(missing > 0 && `This page has no room for ${amount(missing)} more.`),
+  const list = (id, { entries, total }, what, head) => [
+    h("h3", null, `${plural(total, noun)} ${what}`),
+    quiet(entries.length < total && `This page lists ${amount(entries.length)} of ${amount(total)}.`),
     sampleList(shown.result, id, entries, head, ({ answers }) => arrow(...answers)),
   ];
   return [
-    caveat(shown, { group: shown.follows.group }, "These samples are"),
+    caveat(shown, { group: followsGroup }, "These samples are"),
     h(
       "div",
       { class: "halves" },

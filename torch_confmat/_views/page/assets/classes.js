@@ -44,10 +44,11 @@ function scoreColumns({ columns }) {
   }));
 }
 
-/** What a class's false negatives and false positives are called. For entities, "missed" is one kind of the first. */
+/** What a class's false negatives and false positives are called. For entities, "missed" is only one kind. */
 export function errorNames({ kind }) {
-  if (kind === "entities") return ["not found", "wrongly predicted"];
-  return kind === "multilabel" ? ["false negatives", "false positives"] : ["missed", "false alarms"];
+  return kind === "multilabel" || kind === "entities"
+    ? ["false negatives", "false positives"]
+    : ["missed", "false alarms"];
 }
 
 function countColumns({ result, counts }) {

@@ -14,6 +14,14 @@ export class Counts {
     this.complete = !given.sums;
     this.total = given.total ?? sum([...cells.values()]);
     this.classes = given.sums ? sumsByClass(given.sums) : this.addUp();
+    this.errors = given.errors ?? sum(this.classes.map(({ fp, fn }) => (result.multilabel ? fp + fn : fn)));
+  }
+
+  /** Enough to score the class at `place`. */
+  static ofOneClass(result, place, outcomes) {
+    const counts = new Counts(result, new Map(), result.empty, { sums: { tp: [] } });
+    counts.classes[place] = outcomes;
+    return counts;
   }
 
   static read(result, data, empty) {
@@ -61,6 +69,17 @@ export class Counts {
 
   count(cell) {
     return this.cells.get(cell) ?? 0;
+  }
+
+  /** Whether the page knows this cell's count. One that it lacks is 0 if its row or column has nothing left over. */
+  knows(cell) {
+    if (this.complete || this.cells.has(cell)) return true;
+    const [row, column] = this.result.split(cell);
+    if (this.result.multilabel) return this.classes[row][["tn", "fp", "fn", "tp"][column]] === 0;
+    if (row === column) return this.classes[row].tp === 0;
+    const heldIn = (side, place) =>
+      this.confusions.filter((each) => this.result.split(each)[side] === place).map((each) => this.count(each));
+    return !remainder(this.classes[row].fn, heldIn(0, row)) || !remainder(this.classes[column].fp, heldIn(1, column));
   }
 
   support(place) {

@@ -80,9 +80,6 @@ function calibrationChart({ x, y, count, ece }) {
 }
 
 function calibrationVerdict(result, { calibration, calibrated }) {
-  const { stated, right, verdict } = calibration;
   const whose = result.kind === "multiclass" ? "the top score, over all classes" : whoseCurves(result, calibrated);
-  const judgement = verdict ? `${verdict}-confident` : "not clearly over- or under-confident";
-  const figures = `it is ${percent(stated)} sure on average, and right ${percent(right)} of the time`;
-  return quiet("Calibration is of ", whose, `. The model is ${judgement}: ${figures}.`);
+  return quiet("Calibration is of ", whose, `. ${calibration.verdict}`);
 }

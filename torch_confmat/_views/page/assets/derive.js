@@ -2,14 +2,14 @@
 //
 // Each part says in `follows` whether it heeds the threshold and the group, since the page may lack the data for that.
 
-import { asNumber, compare, range, sum } from "./numbers.js";
+import { asNumber, asShare, compare, range, sum } from "./numbers.js";
 import { resultOf } from "./result.js";
 import { classInterval, classScore, isZeroOverZero, overallInterval, overallScore } from "./scores.js";
 import { OWN_THRESHOLD } from "./view.js";
 
 export function derive(run, view) {
   const point = openPoint(run, view);
-  const result = resultOf(run.points.length > 0 ? point?.id : "");
+  const result = resultOf(run.isRun ? point?.id : "");
   if (!result) return { run, view, point };
 
   const selected = selectedIn(result, view);
@@ -34,11 +34,28 @@ export function derive(run, view) {
   };
 }
 
+/** `at` is an evaluation, "latest", or else the best. The last two are of the `stage`, if one is chosen. */
 function openPoint(run, view) {
   const held = run.points.filter((point) => point.held);
-  const latest = held.findLast((point) => point.series !== "train") ?? held.at(-1);
-  if (view.at === "latest") return latest;
-  return held.find((point) => point.id === view.at) ?? held.findLast((point) => point.best) ?? latest;
+  const named = held.find((point) => point.id === view.at);
+  if (named) return named;
+  const staged = held.filter((point) => point.series === view.stage);
+  const best = held.find((point) => point.best && point.series === run.watched) ?? held.find((point) => point.best);
+  if (view.at === "latest" || !best) return staged.at(-1) ?? latestOf(held, run.watched);
+  if (staged.length === 0) return best;
+  return staged.find((point) => point.best) ?? closestTo(best, staged);
+}
+
+/** Of the evaluations that a fit made at one step, the one that the checkpoint watches, or else not training's. */
+function latestOf(held, watched) {
+  const last = held.at(-1);
+  if (!last?.training) return last;
+  const together = held.filter((point) => point.training && point.step === last.step);
+  return together.find(({ series }) => series === watched) ?? together.find(({ series }) => series !== "train") ?? last;
+}
+
+export function closestTo({ step }, points) {
+  return points.reduce((a, b) => (Math.abs(b.step - step) <= Math.abs(a.step - step) ? b : a));
 }
 
 /** `subject` is the selected class, or else the actual class of the selected cell. */
@@ -54,7 +71,7 @@ function wantedThresholds(result, view) {
   if (!result.yesOrNo) return null;
   const wanted = range(result.labelCount).map((label) => {
     const own = result.multilabel ? view[OWN_THRESHOLD + result.names[label]] : null;
-    const threshold = Math.min(1, Math.max(0, Number.parseFloat(own ?? view.threshold)));
+    const threshold = Number.isNaN(asShare(own)) ? asShare(view.threshold) : asShare(own);
     return Number.isNaN(threshold) || threshold === result.countedThreshold(label) ? null : threshold;
   });
   return wanted.some((each) => each != null) ? wanted : null;
@@ -115,14 +132,15 @@ function groupLines({ result, selected, thresholds }, grouping) {
   const lines = grouping.groups.map(({ key, size, cells }, at) => {
     const counts = everyCounts[at];
     if (place == null) {
-      return { key, size, cells, value: overallScore(score, counts), interval: overallInterval(score, counts) };
+      return { key, size, cells, counts, value: overallScore(score, counts), interval: overallInterval(score, counts) };
     }
     const [value, interval] = [classScore, classInterval].map((of) => of(score.formula, counts, place));
-    return { key, size: counts.support(place), cells, value, interval };
+    return { key, size: counts.support(place), cells, counts, value, interval };
   });
-  lines.sort((a, b) => compare(a.value, b.value, !score.higherIsBetter));
+  const errorsOf = ({ counts }) => (place == null ? 0 : counts.classes[place].fp + counts.classes[place].fn);
+  lines.sort((a, b) => compare(a.value, b.value, !score.higherIsBetter) || errorsOf(b) - errorsOf(a));
   const values = lines.map(({ value }) => value).filter((value) => !Number.isNaN(value));
-  const mean = lines.length === grouping.count ? { value: sum(values) / values.length } : null;
+  const mean = lines.length === grouping.count ? { value: sum(values) / values.length, count: values.length } : null;
   return { ...grouping, score, lines, mean, ofClass: place, follows };
 }
 
@@ -151,8 +169,17 @@ function listedMistakes(shown) {
   }
   const asShown = follows.group === shown.follows.group && follows.threshold === shown.follows.threshold;
   const counts = asShown ? shown.counts : countsUnder(shown, follows);
-  const cells = counts.confusions.filter((cell) => isOfSelection(shown, cell));
-  return { entries, total: sum(cells.map((cell) => counts.count(cell))), follows };
+  return { entries, total: errorsOfSelection(shown, counts), follows };
+}
+
+/** From the sums, since the page may lack some cells. Null if it lacks the very cell. */
+function errorsOfSelection({ result, selected }, counts) {
+  if (selected.cell != null) {
+    if (!result.isWrong(selected.cell)) return 0;
+    return counts.knows(selected.cell) ? counts.count(selected.cell) : null;
+  }
+  if (selected.class == null) return counts.errors;
+  return counts.classes[selected.class].fp + counts.classes[selected.class].fn;
 }
 
 /** `counts` give the point on the curves. A binary result has only the curves of its positive class. */
@@ -170,26 +197,32 @@ function shownCurves(shown) {
   return { roc: own.roc, pr: own.pr, calibration, place, calibrated, counts: countsUnder(shown, follows), follows };
 }
 
-function shownChanges({ result, group, selected, view }) {
+/** Whether the wrong cell at this row and column is of the selection. To a right cell belong those that left it. */
+function touchesSelection({ result, selected }, [row, column]) {
+  if (selected.cell == null) {
+    return selected.class == null || row === selected.class || (!result.multilabel && column === selected.class);
+  }
+  const [ownRow, ownColumn] = result.split(selected.cell);
+  if (result.isWrong(selected.cell)) return row === ownRow && column === ownColumn;
+  return row === ownRow && (!result.multilabel || column === (ownColumn ^ 1));
+}
+
+function shownChanges(shown) {
+  const { result, group, selected } = shown;
   const { classes, cells, samples } = result.changes;
-  const answers = (name) => (result.multilabel ? [name, `not ${name}`] : [name]);
-  const isSelected = ([actual, predicted]) => {
-    if (selected.cell == null)
-      return selected.class == null || answers(view.class).some((each) => each === actual || each === predicted);
-    const wanted = result.answersOf(selected.cell);
-    return actual === wanted[0] && predicted === wanted[1];
-  };
-  const listed = (list) => {
-    const held = range(list.ids.length).filter(
-      (index) => isSelected(list.mistakes[index]) && (!group || group.holds(list, index)),
+  const followsGroup = Boolean(group && samples?.broken.totals.groups && samples.fixed.totals.groups);
+  const chosenIn = (list) =>
+    range(list.cells.length).filter(
+      (index) => touchesSelection(shown, list.cells[index]) && (!followsGroup || group.holds(list, index)),
     );
-    const entries = held.map((index) => ({ id: list.ids[index], answers: list.mistakes[index] }));
-    return { entries, missing: list.count - list.ids.length };
-  };
+  const listed = (list) => ({
+    entries: chosenIn(list).map((index) => ({ id: list.ids[index], answers: list.mistakes[index] })),
+    total: sum(chosenIn(list.totals).map((index) => list.totals.counts[index])),
+  });
   return {
     ...result.changes,
     classes: classes.filter(([name]) => selected.subject == null || name === result.names[selected.subject]),
-    cells: cells.filter(isSelected),
-    samples: samples && { broken: listed(samples.broken), fixed: listed(samples.fixed) },
+    cells: cells.filter((cell) => touchesSelection(shown, cell)),
+    samples: samples && { broken: listed(samples.broken), fixed: listed(samples.fixed), followsGroup },
   };
 }

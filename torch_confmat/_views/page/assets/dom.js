@@ -51,8 +51,9 @@ function update(element, node) {
   patch(element, node.children);
   for (const name of Object.keys({ ...previous?.attributes, ...node.attributes })) {
     const value = node.attributes[name];
-    const chosenByUser = node.tag === "select" && name === "value";
-    if (chosenByUser || value !== previous?.attributes[name]) setAttribute(element, name, value);
+    // The user changes a control's value too, so that is compared with the element's own.
+    const isStale = name === "value" && node.tag !== "option" && element.value !== String(value ?? "");
+    if (isStale || value !== previous?.attributes[name]) setAttribute(element, name, value);
   }
 }
 

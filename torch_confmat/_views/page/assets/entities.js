@@ -11,43 +11,50 @@ const KINDS_EXPLAINED =
   "Wrong type: the same boundaries, but another type. Wrong boundary: it overlaps an entity of the other side, but " +
   "starts or ends elsewhere. Missed and spurious: it overlaps none.";
 
+const ENTITY_SIDES = [
+  { id: "actual", title: "Actual", apart: "missed" },
+  { id: "predicted", title: "Predicted", apart: "spurious" },
+];
+
 export function entitiesPanel(shown) {
-  const { result, counts, group } = shown;
+  const { result } = shown;
   if (result.kind !== "entities") return null;
-  // Those of "(none)" are errors whose type was not recorded.
-  const isSplit = !group && result.spanErrors?.slice(-3).every((count) => count === 0);
   const types = range(result.names.length).filter((place) => place !== result.ignored);
-  const side = (id, title, apart, at, totalOf, cellOf) => {
-    const kinds = isSplit ? ["wrong boundary", apart] : [`wrong boundary or ${apart}`];
-    const figuresOf = (place) => {
-      const [right, unmatched] = [counts.classes[place].tp, counts.count(cellOf(place))];
-      const alone = isSplit ? result.spanErrors[3 * place + at] : 0;
-      const split = isSplit ? [remainder(unmatched, [alone]), alone] : [unmatched];
-      return [right, remainder(totalOf(place), [right, unmatched]), ...split, totalOf(place)];
-    };
-    return entityTable(result, id, [title, "right", "wrong type", ...kinds, "all"], types, figuresOf);
+  const sideTable = ({ id, title }, side) => {
+    const heads = [title, ...fatesOf(shown, types[0], side).map(([name]) => name)];
+    return entityTable(result, id, heads, types, (place) => fatesOf(shown, place, side).map(([, count]) => count));
   };
   return [
     h("h2", null, "Kinds of error"),
-    side(
-      "actual",
-      "Actual",
-      "missed",
-      1,
-      (place) => counts.support(place),
-      (place) => place * result.width + result.ignored,
-    ),
-    side(
-      "predicted",
-      "Predicted",
-      "spurious",
-      2,
-      (place) => counts.predicted(place),
-      (place) => result.ignored * result.width + place,
-    ),
+    ENTITY_SIDES.map(sideTable),
     caveat(shown, shown.follows),
     quiet(KINDS_EXPLAINED),
   ];
+}
+
+/** What became of one type's actual entities (side 0) or predicted ones (side 1), as names and counts. */
+function fatesOf({ result, counts, group }, place, side) {
+  const total = side ? counts.predicted(place) : counts.support(place);
+  const right = counts.classes[place].tp;
+  const unmatched = counts.count(side ? result.ignored * result.width + place : place * result.width + result.ignored);
+  // Those of "(none)" are errors whose type was not recorded.
+  const isSplit = !group && result.spanErrors?.slice(-3).every((count) => count === 0);
+  const alone = isSplit && result.spanErrors[3 * place + 1 + side];
+  const kinds = isSplit
+    ? [
+        ["wrong boundary", remainder(unmatched, [alone])],
+        [ENTITY_SIDES[side].apart, alone],
+      ]
+    : [[`wrong boundary or ${ENTITY_SIDES[side].apart}`, unmatched]];
+  return [["right", right], ["wrong type", remainder(total, [right, unmatched])], ...kinds, ["all", total]];
+}
+
+/** For the panel of one type, in the words of the table. */
+export function errorsOfType(shown, place) {
+  return ENTITY_SIDES.map(({ title }, side) => {
+    const errors = fatesOf(shown, place, side).slice(1, -1);
+    return quiet(`${title}: ${errors.map(([name, count]) => `${amount(count)} ${name}`).join(", ")}.`);
+  });
 }
 
 function entityTable(result, id, heads, types, figuresOf) {

@@ -1,6 +1,7 @@
 // The filters in force, each of which can be cleared.
 
 import { h } from "./dom.js";
+import { asShare } from "./numbers.js";
 import { pointName } from "./run.js";
 import { go, NO_CELL, noFilters, OWN_THRESHOLD } from "./view.js";
 import { arrow, button, cellTitle, link, moveTo, named } from "./widgets.js";
@@ -15,7 +16,7 @@ export function filtersPanel(shown) {
   const hasSelection = shown.result?.counts.total > 0;
   return [
     chips,
-    chips.length > 1 && link("clear-all", { ...noFilters(shown.view), at: null }, "Clear all"),
+    chips.length > 1 && link("clear-all", { ...noFilters(shown.view), at: null, stage: null }, "Clear all"),
     hasSelection && button("to-selection", () => moveTo("selection"), "Go to its scores", { class: "link skip" }),
   ];
 }
@@ -29,11 +30,12 @@ function activeFilters({ view, point, result, selected }) {
       key === "threshold" ? "threshold" : ["threshold of ", named(key.slice(OWN_THRESHOLD.length))],
       `: ${view[key]}`,
     ],
-    known: result?.ladders && !Number.isNaN(Number.parseFloat(view[key])),
+    known: result?.ladders && !Number.isNaN(asShare(view[key])),
     clear: { [key]: null },
   });
   return [
     view.at != null && { text: epoch || view.at, known: epoch, clear: { at: null } },
+    view.stage != null && { text: `stage: ${view.stage}`, known: point?.series === view.stage, clear: { stage: null } },
     ...thresholds.map(thresholdFilter),
     view.group != null && {
       text: [named(view.grouping), ": ", named(view.group)],

@@ -3,19 +3,20 @@
 import { h } from "./dom.js";
 import { between, signed } from "./format.js";
 import { asNumber } from "./numbers.js";
-import { go, noFilters } from "./view.js";
+import { changed, go, NO_SELECTION } from "./view.js";
 import { caveat, moveTo, quiet } from "./widgets.js";
 
 export function findingsPanel(shown) {
   const { findings, changes } = shown.result;
   const lines = [...changeFinding(changes), ...findings.lines];
   const items = lines.map(({ lead, detail, view, panel }, index) => {
+    const change = { ...NO_SELECTION, ...view };
     const onclick = (event) => {
       event.preventDefault();
-      go({ ...noFilters(shown.view), ...view });
+      go(change);
       if (panel) moveTo(panel);
     };
-    const href = `#${new URLSearchParams({ ...(shown.view.at && { at: shown.view.at }), ...view })}`;
+    const href = `#${new URLSearchParams(changed(shown.view, change))}`;
     return h("li", null, h("a", { id: `finding-${index}`, class: "link", href, onclick }, lead), ` ${detail}`);
   });
   return [

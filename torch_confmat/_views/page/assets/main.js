@@ -57,15 +57,44 @@ function drawPage() {
   const restorePlace = rememberPlace(focused);
 
   nowShown = derive(runData, getView());
-  if (nowShown.result !== before?.result) passing.pointed.delete("matrix");
+  passing.complaint = "";
+  keepOnly(passing.pointed, (id) => id === focused?.id);
   for (const id of Object.keys(PANELS)) drawPanel(id);
+  keepOnly(passing.opened, (id) => document.getElementById(id));
   aside.toggleAttribute("data-selected", Boolean(narrowestFilter(nowShown.view)));
   markCutOff();
 
   if (itsPanel && !focused.isConnected)
     (document.getElementById(focused.id) ?? itsPanel).focus({ preventScroll: true });
   restorePlace();
-  if (!aside.contains(itsPanel)) revealSelection(before?.view ?? {}, nowShown.view);
+  if (!aside.contains(itsPanel)) {
+    revealSelection(before?.view ?? {}, nowShown.view);
+    keepClearOfSheet(document.activeElement);
+  } else if (itsPanel.id === "selection" && nowShown.selected?.cell !== before.selected?.cell) {
+    revealSamples();
+  }
+}
+
+function keepOnly(map, isKept) {
+  for (const key of [...map.keys()]) if (!isKept(key)) map.delete(key);
+}
+
+/** On a narrow screen the selection lies over the foot of the page. */
+function keepClearOfSheet(focused) {
+  if (getComputedStyle(aside).position !== "fixed" || !focused.closest(".panels")) return;
+  const { top, bottom } = (focused.closest("#threshold") ?? focused).getBoundingClientRect();
+  const covered = bottom + 8 - aside.getBoundingClientRect().top;
+  const roomAbove = top - document.getElementById("filters").getBoundingClientRect().bottom;
+  if (covered > 0 && top < innerHeight) scrollBy(0, Math.min(covered, Math.max(0, roomAbove)));
+}
+
+/** Scrolls the side panel no further than it takes to show the start of the chosen cell's samples. */
+function revealSamples() {
+  const cell = document.getElementById("of-cell");
+  if (!cell) return;
+  const visible = Math.min(aside.clientHeight, innerHeight - aside.getBoundingClientRect().top);
+  const wanted = Math.min(visible - 8, cell.offsetHeight + 260);
+  aside.scrollTop = Math.max(aside.scrollTop, cell.offsetTop + wanted - visible);
 }
 
 /** Gives a function that scrolls so that `element` is where it was, whatever has grown or shrunk above it. */
@@ -79,10 +108,10 @@ function rememberPlace(element) {
 }
 
 function revealSelection(before, after) {
-  const changed = (...keys) => keys.some((key) => before[key] !== after[key]);
-  if (!changed("group", "class", "actual", "predicted")) return;
-  const cell = changed("actual", "predicted") && document.getElementById("of-cell");
-  const target = cell || (after.class != null && !changed("group") && document.getElementById("of-class"));
+  const differs = (...keys) => keys.some((key) => before[key] !== after[key]);
+  if (!differs("group", "class", "actual", "predicted")) return;
+  const cell = differs("actual", "predicted") && document.getElementById("of-cell");
+  const target = cell || (after.class != null && !differs("group") && document.getElementById("of-class"));
   const fits = target && target.offsetTop < aside.clientHeight / 2.5;
   aside.scrollTop = !target || fits ? 0 : target.offsetTop - 8;
 }
@@ -104,7 +133,8 @@ function start() {
     markCutOff();
   });
   addEventListener("keydown", (event) => {
-    const clear = event.key === "Escape" && event.target.type !== "search" && narrowestFilter(getView());
+    const clear =
+      event.key === "Escape" && !["search", "text"].includes(event.target.type) && narrowestFilter(getView());
     if (clear) go(clear);
   });
   // Safari does not focus a button that is clicked, and the page keeps its place by the focus.

@@ -3,11 +3,24 @@
 import { remainder } from "./counts.js";
 import { h } from "./dom.js";
 import { amount, percent, shortened } from "./format.js";
-import { matrixWindow, ordersOf, WHOLE_MATRIX } from "./matrix_window.js";
+import { matrixWindow, ordersOf, reordering, WHOLE_MATRIX } from "./matrix_window.js";
 import { sum } from "./numbers.js";
 import { OUTCOMES } from "./result.js";
 import { go, NO_CELL, passing, pointAt, selectCell, selectClass } from "./view.js";
-import { button, caveat, cellTitle, choice, controls, link, moveTo, named, quiet, sideways } from "./widgets.js";
+import {
+  button,
+  caveat,
+  cellTitle,
+  choice,
+  controls,
+  link,
+  moveTo,
+  NOT_HELD,
+  named,
+  quiet,
+  sideways,
+  wholesOf,
+} from "./widgets.js";
 
 const SCALES = [
   ["counts", "Counts"],
@@ -21,7 +34,7 @@ export function matrixPanel(shown) {
   const part = matrixWindow(shown);
   const scale = SCALES.some(([name]) => name === view.scale) ? view.scale : "counts";
   const read = passing.pointed.get("matrix") ?? selected.cell;
-  const reorder = (order) => go({ order, page: null, around: part.around == null ? view.around : "" });
+  const reorder = (order) => go(reordering(shown, order));
   const canSeeMistakes = result.mistakes && selected.cell != null && result.isWrong(selected.cell);
   return [
     h("h2", null, "Matrix"),
@@ -65,7 +78,9 @@ function pageControls(result, { page, pages, around }) {
 }
 
 function cellSummary({ result, counts }, cell) {
-  const shares = `${percent(counts.shareOfActual(cell))} of actual, ${percent(counts.shareOfPredicted(cell))} of predicted`;
+  if (!counts.knows(cell)) return [cellTitle(result, cell), `: ${NOT_HELD}`];
+  const [ofActual, ofPredicted] = wholesOf(result, cell);
+  const shares = `${percent(counts.shareOfActual(cell))} ${ofActual}, ${percent(counts.shareOfPredicted(cell))} ${ofPredicted}`;
   return [cellTitle(result, cell), `: ${amount(counts.count(cell))}, ${shares}`];
 }
 
@@ -170,12 +185,19 @@ function matrixBox(shown, { cell, count, share, wrong }, { scale, staying, entry
     "aria-pressed": String(cell === selected.cell),
     "aria-label": `${actual}, ${result.multilabel ? "" : "predicted "}${predicted}: ${figure}`,
     onfocus: (event) => pointAt(event.target, "matrix", cell),
+    onblur: (event) => event.relatedTarget?.closest(".map") || forgetPointer(event.target),
     // A pointer that only rests on the matrix must not take the readout from the keyboard.
     onpointermove: (event) => (event.movementX || event.movementY) && pointAt(event.target, "matrix", cell),
   };
   const outcome =
     result.kind === "binary" && h("small", null, count === 1 ? OUTCOMES[cell].slice(0, -1) : OUTCOMES[cell]);
   return h("td", paint || null, button(`cell-${cell}`, choose, [text, outcome], attributes));
+}
+
+/** Later, since a redraw that removes the focused cell is itself a cause of this. */
+function forgetPointer(element) {
+  const panel = element.closest("section");
+  queueMicrotask(() => panel && pointAt(panel, "matrix", undefined));
 }
 
 function moveInMatrix(event, cells, width) {

@@ -36,6 +36,15 @@ export function matrixWindow({ result, countsAsCounted: counts, selected, view }
   return { order, places: [...new Set([...around, ...ofCell])], around: centre };
 }
 
+/** The change of view to another order. It turns to the page of the selection, or if none holds it, shows it apart. */
+export function reordering({ result, countsAsCounted: counts, selected }, order) {
+  const ofCell = selected.cell == null ? [] : result.classesOf(selected.cell);
+  const wanted = selected.class == null ? ofCell : [selected.class, ...ofCell];
+  if (wanted.length === 0 || result.names.length <= WHOLE_MATRIX) return { order, page: null, around: null };
+  const page = packedPages(orderedChains(counts, order)).findIndex((each) => wanted.every((one) => each.includes(one)));
+  return page < 0 ? { order, page: null, around: result.names[wanted[0]] } : { order, page, around: "" };
+}
+
 /** Lists of classes that stay side by side. */
 function orderedChains(counts, order) {
   const all = range(counts.classes.length);

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { amount, plural } from "./format.js";
 import { selectCell } from "./view.js";
-import { button, caveat, cellTitle, growing, link, named, quiet, table } from "./widgets.js";
+import { button, cellTitle, growing, link, named, picture, quiet, rowsCaveat, table } from "./widgets.js";
 
 export function mistakesPanel(shown) {
   const { result, mistakes, selected } = shown;
@@ -16,18 +16,25 @@ export function mistakesPanel(shown) {
   const what = (entry, index) =>
     link(`mistake-${index}`, selectCell(shown, entry.cell), cellTitle(result, entry.cell, true));
   const download = button("download", () => downloadCsv(shown), "Download CSV", { class: "link" });
-  const isAll = result.weighted || entries.length === total;
-  const title = isAll ? plural(entries.length, "mistake") : `${amount(entries.length)} of ${plural(total, "mistake")}`;
+  const inUnit = `in ${result.mistakes.marginsIn}`;
   return [
-    h("h2", null, title, entries.length > 0 && download),
-    caveat(shown, mistakes.follows),
+    h("h2", null, howMany(result, entries.length, total), entries.length > 0 && download),
+    rowsCaveat(shown, mistakes.follows),
     sampleList(result, "listed", entries, "Mistake", what, hasMargins),
-    quiet(hasMargins && `The most confident come first. The margin is the distance ${margin}.`),
+    quiet(hasMargins && `The most confident come first. The margin is the distance ${margin}, ${inUnit}.`),
   ];
+}
+
+/** A weighted `total` is no number of mistakes, and that of a cell which the page lacks is null. */
+function howMany(result, listed, total) {
+  if (result.mistakes.complete || (listed === total && !result.weighted)) return plural(listed, "mistake");
+  if (result.weighted || total == null) return `${amount(listed)} listed of the mistakes`;
+  return `${amount(listed)} of ${plural(total, "mistake")}`;
 }
 
 function howToKeepMistakes(result) {
   if (result.wideRows || result.kind === "entities") return null;
+  if (result.whyNoMistakes) return quiet(result.whyNoMistakes);
   const how = result.multilabel ? "keep_samples=True" : "keep_mistakes=k or keep_samples=True";
   return quiet(`To see the samples behind a cell, count with ${how}, and give ids.`);
 }
@@ -37,15 +44,21 @@ function marginText(margin) {
 }
 
 /** Those with a picture or a text as tiles, and then the others as a table. `describe` says what went wrong. */
-export function sampleList({ pictures }, id, entries, head, describe, hasMargins = false) {
+export function sampleList(result, id, entries, head, describe, hasMargins = false) {
+  const { pictures } = result;
   const pictured = entries.filter((entry) => Object.hasOwn(pictures, entry.id));
   const plain = entries.filter((entry) => !Object.hasOwn(pictures, entry.id));
   const tile = (entry, index) => {
-    const { image, text } = pictures[entry.id];
-    const sample = image ? h("img", { src: image, alt: `Sample ${entry.id}` }) : h("blockquote", { dir: "auto" }, text);
+    const sample = picture(result, entry.id);
     const margin = hasMargins && h("span", null, `margin ${marginText(entry.margin)}`);
     const caption = h("span", { class: "quiet" }, "id ", named(entry.id), margin);
-    return h("li", { tabindex: -1, class: !image && "text" }, sample, h("span", null, describe(entry, index)), caption);
+    return h(
+      "li",
+      { tabindex: -1, class: sample.tag !== "img" && "text" },
+      sample,
+      h("span", null, describe(entry, index)),
+      caption,
+    );
   };
   const columns = hasMargins ? 3 : 2;
   const row = (entry, index) => [

@@ -27,3 +27,9 @@ export function unpacked({ size, bytes }) {
   const { buffer } = Uint8Array.from(atob(bytes), (letter) => letter.charCodeAt(0));
   return size === 4 ? new Float32Array(buffer) : new Float64Array(buffer);
 }
+
+/** A number from 0 to 1, as typed or as in the URL. Anything else is NaN. */
+export function asShare(text) {
+  const number = /^\s*(\d+\.?\d*|\.\d+)(e-?\d+)?\s*$/i.test(text ?? "") ? Number(text) : Number.NaN;
+  return number <= 1 ? number : Number.NaN;
+}

@@ -1,16 +1,30 @@
 // A frame of data from Python, with the lookups that do not depend on the view. Each is parsed when first needed.
 // A cell is row * width + column, by the classes' places in `names`. A multilabel row is a label's four outcomes.
 
-import { Counts } from "./counts.js";
+import { Counts, remainder } from "./counts.js";
 import { Ladders, Rows } from "./thresholds.js";
 
 export const OUTCOMES = ["true negatives", "false positives", "false negatives", "true positives"];
-const parsedResults = new Map();
+const parsedScripts = new Map();
+
+function parsedScript(id, read = (data) => data) {
+  const script = document.getElementById(id);
+  if (script && !parsedScripts.has(id)) parsedScripts.set(id, read(JSON.parse(script.textContent)));
+  return parsedScripts.get(id);
+}
+
+/** A class's TP, FP, FN and TN in an evaluation that has no frame on the page. */
+export function outcomesIn(id, name) {
+  const sums = parsedScript(`sums-${id}`);
+  const places = sums && parsedScript(`names-${sums.names}`, (names) => new Map(names.map((each, at) => [each, at])));
+  const place = places?.get(name);
+  if (place == null) return undefined;
+  const [tp, fp, fn] = [sums.tp[place], sums.fp[place], sums.fn[place]];
+  return { tp, fp, fn, tn: sums.tn?.[place] ?? remainder(sums.total, [tp, fp, fn]) };
+}
 
 export function resultOf(id) {
-  const script = document.getElementById(`frame-${id}`);
-  if (script && !parsedResults.has(id)) parsedResults.set(id, new Result(JSON.parse(script.textContent)));
-  return parsedResults.get(id);
+  return parsedScript(`frame-${id}`, (frame) => new Result(frame));
 }
 
 class Result {

@@ -1,24 +1,27 @@
 // Is it getting better: a score through the run, and beside it the selected group, class or cell.
 
 import { chart } from "./chart.js";
-import { selectedIn } from "./derive.js";
+import { Counts } from "./counts.js";
+import { closestTo, selectedIn } from "./derive.js";
 import { h } from "./dom.js";
 import { amount, plural, scoreText } from "./format.js";
 import { asNumber } from "./numbers.js";
-import { resultOf } from "./result.js";
+import { outcomesIn, resultOf } from "./result.js";
 import { classScore } from "./scores.js";
 import { go } from "./view.js";
 import { cellTitle, choice, controls, named, quiet } from "./widgets.js";
 
 export function pointName(point) {
   const series = point.repeat ? `${point.series} ${point.repeat + 1}` : point.series;
-  if (point.epoch == null) return `${series}: weights from no known checkpoint`;
+  if (point.untrained) return `${series}: the weights as given, before any training here`;
+  if (point.epoch == null) return `${series}: weights that are of no epoch of this run`;
   const remarks = (point.foreign ? " of another run" : "") + (point.best ? " (best)" : "");
   return `${series}: epoch ${point.epoch}, step ${amount(point.step)}${remarks}`;
 }
 
 export function runPanel(shown) {
   const { run, view, result } = shown;
+  if (run.isRun && run.points.length === 0) return h("p", null, "A run has begun. Reload after its first epoch.");
   if (run.points.length === 0 || (run.points.length === 1 && result)) return null;
   const keys = [...new Set(run.points.flatMap((point) => Object.keys(point.scores)))];
   const key = [view.score, run.best, keys[0]].find((each) => keys.includes(each));
@@ -48,7 +51,8 @@ export function runPanel(shown) {
       run.points.some((point) => point.best) && `The best epoch is by ${run.best}. `,
       "Click a point to open it. ",
       shown.asked?.threshold && "Each epoch is at the threshold that it was counted at. ",
-      thinned > 0 && `To keep the page small, it holds only the scores of ${plural(thinned, "evaluation")}.`,
+      thinned > 0 &&
+        `To keep the page small, it holds only the overall and the class scores of ${plural(thinned, "evaluation")}.`,
     ),
   ];
 }
@@ -57,17 +61,19 @@ export function runPanel(shown) {
 function epochChoices({ run, view, point }) {
   const held = run.points.filter((each) => each.held);
   const inSeries = (series) => held.filter((each) => each.series === series);
-  const distance = (each) => Math.abs(each.step - point.step);
-  const closestIn = (series) => inSeries(series).reduce((a, b) => (distance(b) <= distance(a) ? b : a));
   const stages = [...new Set(held.map((each) => each.series))].map((series) => [series, series]);
 
   const hasBest = held.some((each) => each.best);
   const moving = [...(hasBest ? [["best", "the best"]] : []), ["latest", "the latest"]];
   const epochs = [...moving, ...inSeries(point.series).map((each) => [each.id, pointName(each)])];
-  const chosen = epochs.some(([id]) => id === view.at) ? view.at : moving[0][0];
+  const isFixed = point.id === view.at;
+  const chosen = isFixed || view.at === "latest" ? view.at : moving[0][0];
+  const toStage = (stage) => go({ stage, at: isFixed ? closestTo(point, inSeries(stage)).id : view.at });
+  // From an evaluation of another stage than the watched one, "the best" and "the latest" stay in that stage.
+  const stage = view.stage != null || (isFixed && point.series !== run.watched) ? point.series : null;
   return [
-    choice("stage", "Stage", stages, point.series, (series) => go({ at: closestIn(series).id })),
-    choice("at", "Open", epochs, chosen, (at) => go({ at: at === "best" ? null : at })),
+    choice("stage", "Stage", stages, point.series, toStage),
+    choice("at", "Open", epochs, chosen, (at) => go({ at: at === "best" ? null : at, stage })),
   ];
 }
 
@@ -91,11 +97,21 @@ function selectionLine({ result, view, selected }, key) {
     const chosenScore = result.headline.find((score) => score.key === key);
     const column = result.columns.find((each) => each.key === chosenScore?.column && (each.formula || !selected.group));
     const name = column?.key ?? (chosenScore?.formula?.endsWith("accuracy") ? "recall" : "f1");
-    return line(named(view.class), name, (counts, own) =>
+    const ofFrames = line(named(view.class), name, (counts, own) =>
       own.class == null ? null : scoreOfClass(name, counts, own.class),
     );
+    if (selected.group || (column && !column.formula)) return ofFrames;
+    const ofSums = (point) => {
+      const outcomes = outcomesIn(point.id, view.class);
+      return outcomes
+        ? classScore(name, Counts.ofOneClass(result, selected.class, outcomes), selected.class)
+        : Number.NaN;
+    };
+    return { ...ofFrames, valueAt: (point) => (point.held ? ofFrames.valueAt(point) : ofSums(point)) };
   }
-  return selected.group && line(null, key, (_, { group }) => group.headline[key]);
+  if (!selected.group) return null;
+  if (Object.hasOwn(selected.group.headline ?? {}, key)) return line(null, key, (_, { group }) => group.headline[key]);
+  return line(null, result.groupings[selected.group.groupingPlace].score.key, (_, { group }) => group.value);
 }
 
 function scoreOfClass(name, counts, place) {
@@ -103,7 +119,7 @@ function scoreOfClass(name, counts, place) {
   return column?.formula ? classScore(name, counts, place) : column?.values[place];
 }
 
-function runChart({ run, point: current }, { id, title, name, valueAt, asText = scoreText, whole }) {
+function runChart({ run, view, point: current }, { id, title, name, valueAt, asText = scoreText, whole }) {
   const own = run.points.filter((point) => !point.foreign);
   const trained = own.filter((point) => point.training);
   const onceAnEpoch = new Set(trained.map((point) => `${point.series} ${point.epoch}`)).size === trained.length;
@@ -111,7 +127,7 @@ function runChart({ run, point: current }, { id, title, name, valueAt, asText = 
   const asDrawn = (point) => {
     const y = valueAt(point);
     const text = `${pointName(point)}: ${Number.isNaN(y) ? "–" : asText(y)}${point.held ? "" : " (scores only)"}`;
-    const open = point.held ? () => go({ at: point.id }) : null;
+    const open = point.held ? () => go({ at: point.id, stage: view.stage && point.series }) : null;
     return { x: point[across], y, text, open, mark: pointMark(point, current), tag: point.best && "best" };
   };
   const lines = [...new Set(own.map((point) => point.series))].map((series, index) => ({

@@ -3,9 +3,24 @@
 import { errorNames } from "./classes.js";
 import { remainder } from "./counts.js";
 import { h } from "./dom.js";
+import { errorsOfType } from "./entities.js";
 import { amount, percent, scoreText } from "./format.js";
 import { NO_CELL, selectCell, selectClass } from "./view.js";
-import { bar, caveat, cellTitle, columnCaveats, figureList, growing, link, named, quiet, table } from "./widgets.js";
+import {
+  bar,
+  caveat,
+  cellTitle,
+  columnCaveats,
+  figureList,
+  growing,
+  link,
+  NOT_HELD,
+  named,
+  picture,
+  quiet,
+  table,
+  wholesOf,
+} from "./widgets.js";
 
 export function selectionPanel(shown) {
   const { group, selected } = shown;
@@ -25,7 +40,7 @@ function selectionTitle(id, text, clear) {
   return h("h2", null, text, link(`close-${id}`, clear, "Clear"));
 }
 
-function groupSummary({ result, view, counts, headline, columns }) {
+function groupSummary({ result, view, group, counts, headline, columns }) {
   const scores = headline.filter(({ follows }) => follows.group).map(({ key, value }) => [key, scoreText(value)]);
   const f1 = columns.find(({ key }) => key === "f1").values;
   const row = (place) => {
@@ -38,6 +53,7 @@ function groupSummary({ result, view, counts, headline, columns }) {
   };
   return [
     selectionTitle("group", [named(view.grouping), " ", named(view.group)], { grouping: null, group: null }),
+    result.groupings[group.groupingPlace].pictured && h("div", { class: "row-picture" }, picture(result, group.key)),
     figureList(scores),
     growing("group-classes", counts.worst, 3, (some) =>
       table([`Worst ${result.nouns}`, "f1", "support"], some.map(row)),
@@ -53,7 +69,7 @@ function largestConfusions(shown) {
   const head = result.multilabel ? "Worst label first" : "Actual → predicted";
   return [
     h("h2", null, result.multilabel ? "Errors" : "Largest confusions"),
-    cells.length === 0 && quiet("There are no errors."),
+    counts.errors === 0 && quiet("There are no errors."),
     confusionList(shown, { id: "top", head, cells, step: result.mistakes ? 6 : 15 }),
   ];
 }
@@ -68,11 +84,13 @@ function classSummary(shown, place) {
     [missed, fn],
     [alarms, fp],
   ].map(([key, count]) => [key, amount(count)]);
-  const why = place === result.ignored ? "It has no scores of its own" : "It was neither a target nor predicted";
+  const unseen = counts.empty === "no target" ? "It is no target here" : "It was neither a target nor predicted";
+  const why = place === result.ignored ? "It has no scores of its own" : unseen;
   return [
     selectionTitle("class", named(result.names[place]), { class: null, ...NO_CELL }),
     figureList([...scores, ...sizes]),
     !counts.isSeen(place) && quiet(`${why}, and is in no average.`),
+    result.kind === "entities" && place !== result.ignored && errorsOfType(shown, place),
     columnCaveats(shown),
     confusionsOfClass(shown, place),
   ];
@@ -102,21 +120,27 @@ function confusionList(shown, { id, head, cells, step, ofPredicted, title }) {
   const { result, counts, selected } = shown;
   if (cells.length === 0) return null;
   const largest = counts.count(result.multilabel ? counts.confusions[0] : cells[0]);
+  const shareText = (share, cell) => percent(share) + (result.multilabel ? ` ${wholesOf(result, cell)[0]}` : "");
   const row = (cell) => {
     const pressed = { "aria-pressed": String(cell === selected.cell) };
     const opening = link(`${id}-${cell}`, selectCell(shown, cell), title?.(cell) ?? cellTitle(result, cell), pressed);
     const share = ofPredicted ? counts.shareOfPredicted(cell) : counts.shareOfActual(cell);
-    return [[opening, bar(counts.count(cell) / largest)], amount(counts.count(cell)), percent(share)];
+    return [[opening, bar(counts.count(cell) / largest)], amount(counts.count(cell)), shareText(share, cell)];
   };
-  const heads = [head, "Count", ofPredicted ? "Of predicted" : "Of actual"];
+  const ofWhat = ofPredicted ? "Of predicted" : "Of actual";
+  const heads = [head, "Count", result.multilabel ? "Share" : ofWhat];
   return growing(id, cells, step, (some) => table(heads, some.map(row)));
 }
 
 function cellFigures({ result, counts }, cell) {
+  const [ofActual, ofPredicted] = wholesOf(result, cell);
   const figures = [
     ["count", amount(counts.count(cell))],
-    ["of actual", percent(counts.shareOfActual(cell))],
-    ["of predicted", percent(counts.shareOfPredicted(cell))],
+    [ofActual, percent(counts.shareOfActual(cell))],
+    [ofPredicted, percent(counts.shareOfPredicted(cell))],
   ];
-  return [selectionTitle("cell", cellTitle(result, cell), NO_CELL), figureList(figures)];
+  return [
+    selectionTitle("cell", cellTitle(result, cell), NO_CELL),
+    counts.knows(cell) ? figureList(figures) : quiet(NOT_HELD),
+  ];
 }

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { plural, scoreText, thresholdText } from "./format.js";
+import { asShare } from "./numbers.js";
 import { pooledSums } from "./scores.js";
 import { FLOORS } from "./thresholds.js";
 import { go, nudge, OWN_THRESHOLD, passing, refresh, selectClass } from "./view.js";
@@ -18,7 +19,8 @@ export function thresholdPanel(shown) {
     h("h2", null, "Threshold"),
     controls("threshold-controls", result.multilabel && labelChoice(result, label), shared && slider(key, value, view)),
     !shared && quiet("Each label has a threshold of its own. Choose a label to move it."),
-    label != null && floorControls(shown, label, key),
+    label != null && floorControls(shown, label, key, used),
+    h("p", { class: "caveat", role: "status" }, passing.complaint),
     h("p", null, h("output", { for: "slider" }, outcomeSummary(shown, label))),
     used !== value && quiet(`This page holds only some thresholds, and counts at the nearest: ${thresholdText(used)}.`),
     caveat(shown, shown.follows),
@@ -27,7 +29,7 @@ export function thresholdPanel(shown) {
 
 /** Of one label, or of all: the one in the controls, and the one that the page counts at. */
 function thresholdOf({ result, view, wanted, thresholds }, label) {
-  const asked = label == null ? Number.parseFloat(view.threshold) : wanted?.[label];
+  const asked = label == null ? asShare(view.threshold) : wanted?.[label];
   if (Number.isFinite(asked)) return { value: asked, used: thresholds ? result.ladders.nearest(asked) : asked };
   const value = result.countedThreshold(label ?? 0) ?? 0.5;
   return { value, used: value };
@@ -39,37 +41,56 @@ function labelChoice(result, label) {
 }
 
 function slider(key, value, view) {
-  const limits = { min: 0, max: 1, value, "aria-label": "Threshold" };
   const oninput = (event) => nudge({ [key]: event.target.value });
-  const onchange = (event) => go({ [key]: event.target.value || null });
+  const range = { id: "slider", type: "range", min: 0, max: 1, step: 0.001, class: "grow", "aria-label": "Threshold" };
   const reset = () => view[key] != null && go({ [key]: null });
   return [
-    h("input", { id: "slider", type: "range", step: 0.001, class: "grow", ...limits, oninput }),
-    h("input", { id: "typed", type: "number", step: "any", ...limits, onchange }),
+    h("input", { ...range, value, oninput }),
+    shareBox("typed", "Threshold", String(value), (threshold) => go({ [key]: threshold })),
     button("reset", reset, "Reset", { "aria-disabled": String(view[key] == null) }),
   ];
 }
 
-function floorControls({ result, asked }, label, key) {
-  const { floor } = passing;
-  const apply = (change, element) => {
-    Object.assign(floor, change);
-    const threshold = floor.value === "" ? null : result.ladders.reaching(label, floor.score, Number(floor.value));
-    floor.failed = threshold === undefined;
-    if (threshold == null) refresh(element);
-    else go({ [key]: threshold });
+/** The box shows what the score is at the present threshold. Entering another value moves the threshold. */
+function floorControls({ result, asked, view }, label, key, threshold) {
+  const score = Object.hasOwn(FLOORS, view.floor) ? view.floor : "recall";
+  const reached = FLOORS[score](result.ladders.outcomesAt(label, threshold));
+  const apply = (floor, box) => {
+    const found = result.ladders.reaching(label, score, floor);
+    if (found == null) complain(box, `No threshold reaches a ${score} of ${floor}.`);
+    else go({ [key]: found });
   };
-  const scores = Object.keys(FLOORS).map((score) => [score, score]);
-  const field = { id: "floor", type: "number", min: 0, max: 1, step: "any", placeholder: "0.95", value: floor.value };
-  const onchange = (event) => apply({ value: event.target.value }, event.target);
+  const scores = Object.keys(FLOORS).map((each) => [each, each]);
+  const text = Number.isNaN(reached) ? "" : String(Math.floor(reached * 1e4 + 1e-8) / 1e4);
   return controls(
     "floor-controls",
-    choice("floor", "Or find where", scores, floor.score, (score) =>
-      apply({ score }, document.getElementById("floor")),
-    ),
-    h("label", null, asked.group ? "over all groups reaches" : "reaches", h("input", { ...field, onchange })),
-    h("span", { class: "caveat", role: "status" }, floor.failed && "No threshold reaches that."),
+    choice("floor", "Or find where", scores, score, (floor) => go({ floor })),
+    h("label", null, asked.group ? "over all groups reaches" : "reaches", shareBox("floor", score, text, apply)),
   );
+}
+
+/** For a number from 0 to 1. Enter applies it, Escape cancels, and the arrow keys take a small step. */
+function shareBox(id, name, text, apply) {
+  const enter = (box) => {
+    const [typed, share] = [box.value.trim(), asShare(box.value)];
+    if (!Number.isNaN(share)) apply(share, box);
+    else if (typed.includes(",")) complain(box, `Write “${typed}” with a point, as in 0.3.`);
+    else complain(box, typed && `“${typed}” is no number from 0 to 1. For 95%, type 0.95.`);
+  };
+  const onkeydown = ({ key, target: box }) => {
+    const step = { ArrowUp: 0.01, ArrowDown: -0.01 }[key];
+    if (step) apply(Math.min(1, Math.max(0, Number(((asShare(box.value) || 0) + step).toFixed(12)))), box);
+    if (key === "Enter") enter(box);
+    if (key === "Escape") complain(box, "");
+  };
+  const onblur = ({ target: box }) => box.isConnected && box.value !== text && enter(box);
+  return h("input", { id, type: "text", inputmode: "decimal", value: text, "aria-label": name, onkeydown, onblur });
+}
+
+/** The redraw also puts the view's value back into the box. */
+function complain(box, text) {
+  passing.complaint = text;
+  refresh(box);
 }
 
 function outcomeSummary({ result, counts }, label) {

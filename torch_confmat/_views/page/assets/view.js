@@ -3,8 +3,8 @@
 export const NO_CELL = { actual: null, predicted: null };
 export const OWN_THRESHOLD = "threshold:"; // then the label's name
 
-/** What is not worth a link: how far each list is opened, and what the pointer is on. */
-export const passing = { opened: new Map(), pointed: new Map(), floor: { score: "recall", value: "", failed: false } };
+/** What is not worth a link: how far each list is opened, what the pointer is on, and what was wrong with an entry. */
+export const passing = { opened: new Map(), pointed: new Map(), complaint: "" };
 
 const IN_NOTEBOOK = location.protocol === "about:";
 let currentView = {};
@@ -26,8 +26,7 @@ function writeUrl(method) {
 }
 
 function changeView(change) {
-  const entries = Object.entries({ ...currentView, ...change }).filter(([, value]) => value != null);
-  currentView = Object.fromEntries(entries.map(([key, value]) => [key, String(value)]));
+  currentView = changed(currentView, change);
   dispatchEvent(new Event("viewchange"));
 }
 
@@ -66,9 +65,15 @@ export function selectCell({ result, selected, view }, cell) {
   return { ...result.keysOf(cell), class: staying ? view.class : null, around: null };
 }
 
+export const NO_SELECTION = { grouping: null, group: null, class: null, ...NO_CELL, around: null };
+
 /** Every filter but the epoch. */
 export function noFilters(view) {
   const thresholds = Object.keys(view).filter((key) => key.startsWith("threshold"));
-  const keys = ["grouping", "group", "class", "actual", "predicted", "around", ...thresholds];
-  return Object.fromEntries(keys.map((key) => [key, null]));
+  return { ...NO_SELECTION, ...Object.fromEntries(thresholds.map((key) => [key, null])) };
+}
+
+export function changed(view, change) {
+  const entries = Object.entries({ ...view, ...change }).filter(([, value]) => value != null);
+  return Object.fromEntries(entries.map(([key, value]) => [key, String(value)]));
 }

@@ -3,7 +3,9 @@
 import { h } from "./dom.js";
 import { amount, thresholdText } from "./format.js";
 import { OUTCOMES } from "./result.js";
-import { go, passing, refresh } from "./view.js";
+import { getView, go, NO_SELECTION, passing, refresh } from "./view.js";
+
+export const NOT_HELD = "This page holds only the largest cells, and this is none of them.";
 
 export function quiet(...text) {
   const paragraph = h("p", { class: "quiet" }, text);
@@ -72,10 +74,19 @@ export function markCutOff() {
 
 /** A long list that grows on request, and then moves the focus to its first new entry. */
 export function growing(id, items, step, draw) {
-  const wanted = passing.opened.get(id) ?? step;
+  const now = {
+    length: items.length,
+    selection: Object.keys(NO_SELECTION)
+      .map((key) => getView()[key])
+      .join(),
+  };
+  const opened = passing.opened.get(id);
+  if (opened?.length === now.length || opened?.selection === now.selection) Object.assign(opened, now);
+  else passing.opened.delete(id); // another selection has made it another list
+  const wanted = passing.opened.get(id)?.count ?? step;
   const count = items.length <= wanted + 1 ? items.length : wanted; // a button takes the room of one entry
   const openTo = (next) => (event) => {
-    passing.opened.set(id, next);
+    passing.opened.set(id, { count: next, ...now });
     refresh(event.target);
     document.getElementById(id).querySelectorAll("tbody tr, li")[count].focus({ preventScroll: true });
   };
@@ -115,6 +126,23 @@ export function unfiltered({ asked, result }, follows) {
 export function caveat(shown, follows, subject = "This is") {
   const text = unfiltered(shown, follows);
   return text && h("p", { class: "caveat" }, `${subject} ${text}.`);
+}
+
+/** For a list of groups or mistakes, which follows a threshold only if the page holds each sample's score. */
+export function rowsCaveat(shown, follows) {
+  return [caveat(shown, follows), quiet(shown.asked.threshold && !follows.threshold && shown.result.whyNoRows)];
+}
+
+export function picture({ pictures }, id) {
+  if (!Object.hasOwn(pictures, id)) return null;
+  const { image, text } = pictures[id];
+  return image ? h("img", { src: image, alt: `Sample ${id}` }) : h("blockquote", { dir: "auto" }, text);
+}
+
+/** What a cell's two shares are of. */
+export function wholesOf(result, cell) {
+  if (!result.multilabel) return ["of actual", "of predicted"];
+  return [`of the ${cell & 2 ? "positives" : "negatives"}`, `of those predicted ${cell & 1 ? "yes" : "no"}`];
 }
 
 /** A line for each column of class scores that stays behind while the counts follow. */
