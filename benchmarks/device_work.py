@@ -21,12 +21,12 @@ THREE = ["top5_accuracy", "ece", "log_loss"]
 @contextlib.contextmanager
 def recorded_kernels() -> Iterator[list[tuple[Any, tuple[Any, ...]]]]:
     """Lists each Triton launch with its arguments in place of running it, as if its first check had passed."""
-    from torch_confmat._counting.backends import triton_backend, triton_checks
+    from torch_confmat._count import triton_checks, triton_launch
 
     launches: list[tuple[Any, tuple[Any, ...]]] = []
     with (
-        mock.patch.object(triton_backend, "launch", lambda kernel, _, __, *given: launches.append((kernel, given))),
-        mock.patch.object(triton_backend, "_INTERPRETED", True),
+        mock.patch.object(triton_launch, "launch", lambda kernel, _, __, *given: launches.append((kernel, given))),
+        mock.patch.object(triton_launch, "_INTERPRETED", True),
         mock.patch.object(triton_checks, "passes", lambda *_: True),
     ):
         yield launches

@@ -11,10 +11,11 @@ if __name__ == "__main__":
     # Only the files that hold CUDA tests, so that the others' dependencies are not needed.
     files = [
         "tests/test_cuda.py",
-        "tests/counting",
-        "tests/metrics/test_lifecycle.py",
-        "tests/metrics/test_entities.py",
-        "tests/statistics/test_scores.py",
+        "tests/count",
+        "tests/inputs",
+        "tests/metric/test_lifecycle.py",
+        "tests/metric/test_entities.py",
+        "tests/scores/test_scores.py",
         "tests/tallies",
     ]
     benchmark = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], check=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.measure import table
 from torch_confmat import ConfusionMatrix
-from torch_confmat._statistics.intervals import intervals
+from torch_confmat._uncertainty.intervals import intervals
 
 OVERALL = ("accuracy", "f1", "precision", "recall", "iou", "mcc", "kappa_quadratic")
 PER_CLASS = ("recall", "f1")

@@ -13,7 +13,7 @@ from benchmarks.contenders import torchmetrics_collection
 from benchmarks.measure import duration, race, seconds, table
 from benchmarks.tallies import agree
 from torch_confmat import ConfusionMetrics
-from torch_confmat._adapters.fingerprint import fingerprint
+from torch_confmat._trainers.shared.fingerprint import fingerprint
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 BATCHES = 196  # as many as ImageNet's validation set, at 256 a batch

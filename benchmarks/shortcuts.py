@@ -11,12 +11,12 @@ import torch
 from benchmarks.measure import duration, race, seconds, table
 from benchmarks.update import CASES
 from torch_confmat import ConfusionMetrics
-from torch_confmat._counting.backends import numba_kernels
+from torch_confmat._count import numba_loops
 
 
 def prefetch_rows() -> list[list[str]]:
     without: dict[str, Any] = {"__name__": __name__}
-    exec(inspect.getsource(numba_kernels), without)
+    exec(inspect.getsource(numba_loops), without)
     without["_prefetch"] = numba.njit(lambda array, index: None)  # before any loop is compiled
 
     bits, found = CASES[1].batch()[0].numpy().view(np.int32).ravel(), np.empty(256, np.int32)
@@ -27,7 +27,7 @@ def prefetch_rows() -> list[list[str]]:
     }
     rows = []
     for name, (case, *given) in loops.items():
-        both = {"with": getattr(numba_kernels, name), "without": without[name]}
+        both = {"with": getattr(numba_loops, name), "without": without[name]}
         times = race({key: lambda loop=loop, given=given: loop(*given) for key, loop in both.items()}, rounds=60)
         rows.append([f"prefetch in `{name}`, {case}", *map(duration, times.values())])
     return rows

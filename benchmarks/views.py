@@ -12,8 +12,8 @@ from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.measure import duration, extra_bytes, seconds, table
 from torch_confmat import ConfusionMatrix, ConfusionMetrics, evaluate
-from torch_confmat._result.evaluations import Evaluation
-from torch_confmat._result.history import History
+from torch_confmat._run_folder.evaluations import Evaluation
+from torch_confmat._run_folder.history import History
 
 
 def epochs(result: ConfusionMatrix, folder: Path) -> list[list[str]]:

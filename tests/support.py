@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import confusion_matrix
 
 from torch_confmat import ConfusionMatrix, ConfusionMetrics
-from torch_confmat._counting import devices
+from torch_confmat._common import devices
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"

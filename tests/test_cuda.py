@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.functional import one_hot
 
-from tests.counting.every_metric import EVERY_METRIC, GROWING, build
+from tests.count.every_metric import EVERY_METRIC, GROWING, build
 from tests.processes import on_ranks, run
 from tests.support import ROOT
 from torch_confmat import ConfusionMetrics

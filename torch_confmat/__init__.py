@@ -1,19 +1,24 @@
 """An exact, fast confusion matrix for PyTorch that shows what to fix."""
 
-from importlib import metadata as _metadata
+import importlib as _importlib
+import typing as _typing
 
-from torch_confmat._compat.pickles import stand_in_for_moved_modules as _stand_in_for_moved_modules
-from torch_confmat._metrics.entities import EntityConfusionMetrics
-from torch_confmat._metrics.evaluate import evaluate
-from torch_confmat._metrics.multiclass import ConfusionMetrics
-from torch_confmat._metrics.thresholded import BinaryConfusionMetrics, MultilabelConfusionMetrics
-from torch_confmat._result.groups import Groups
-from torch_confmat._result.matrix import Comparison, ConfusionMatrix, Mistake
-from torch_confmat._result.runs import Runs, compare_runs
-from torch_confmat._statistics.own_scores import Score
-from torch_confmat._statistics.paired import PairedTest
-from torch_confmat._statistics.record import Confusion
-from torch_confmat._steps.padding import real_rows
+from torch_confmat._metric.multiclass import ConfusionMetrics
+from torch_confmat._migrations import moved_modules as _moved_modules
+from torch_confmat._scores.custom import Score
+from torch_confmat._scores.record import Confusion
+
+if _typing.TYPE_CHECKING:
+    from torch_confmat._compare_runs.runs import Runs, compare_runs
+    from torch_confmat._metric.binary_and_multilabel import BinaryConfusionMetrics, MultilabelConfusionMetrics
+    from torch_confmat._metric.entities import EntityConfusionMetrics
+    from torch_confmat._metric.evaluate import evaluate
+    from torch_confmat._result.groups import Groups
+    from torch_confmat._result.matrix import Comparison, ConfusionMatrix, Mistake
+    from torch_confmat._scores.changes import PairedTest
+    from torch_confmat._steps.padding import real_rows
+
+    __version__: str
 
 __all__ = [
     "BinaryConfusionMetrics",
@@ -33,10 +38,33 @@ __all__ = [
     "real_rows",
 ]
 
-_stand_in_for_moved_modules()
+# These are imported when they are first asked for.
+_ON_USE = {
+    "BinaryConfusionMetrics": "_metric.binary_and_multilabel",
+    "Comparison": "_result.matrix",
+    "ConfusionMatrix": "_result.matrix",
+    "EntityConfusionMetrics": "_metric.entities",
+    "Groups": "_result.groups",
+    "Mistake": "_result.matrix",
+    "MultilabelConfusionMetrics": "_metric.binary_and_multilabel",
+    "PairedTest": "_scores.changes",
+    "Runs": "_compare_runs.runs",
+    "compare_runs": "_compare_runs.runs",
+    "evaluate": "_metric.evaluate",
+    "real_rows": "_steps.padding",
+}
+
+_moved_modules.register()
+
+if not _typing.TYPE_CHECKING:  # or else a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":  # read when it is asked for, so that a copy that is not installed still imports
+            return _importlib.import_module("importlib.metadata").version("torch_confmat")
+        if name not in _ON_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"{__name__}.{_ON_USE[name]}"), name)
 
 
-def __getattr__(name: str) -> str:
-    if name == "__version__":  # read when it is asked for, so that a copy that is not installed still imports
-        return _metadata.version("torch_confmat")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

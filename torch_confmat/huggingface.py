@@ -8,17 +8,17 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from torch_confmat._adapters import loggers, trainer_columns, trainer_loop
-from torch_confmat._adapters.keys import monitored_by_trainer
-from torch_confmat._adapters.reporting import Show
-from torch_confmat._adapters.trainer_columns import Columns
-from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._counting.batch import at_least_float32
-from torch_confmat._metrics.base import BaseConfusionMetrics
-from torch_confmat._metrics.for_trainers import check_metric, empty_copy, follow, update_from_anywhere
-from torch_confmat._result import for_trainers
-from torch_confmat._result.arguments import NO_DATA
+from torch_confmat._inputs.batch import at_least_float32
+from torch_confmat._inputs.tensors import to_tensor
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.trainer_access import check_metric, empty_copy, follow, update_from_anywhere
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._scores.arguments import NO_DATA
+from torch_confmat._trainers.huggingface import dataset_columns, transformers_internals
+from torch_confmat._trainers.huggingface.dataset_columns import Columns
+from torch_confmat._trainers.shared import logged_values, loggers
+from torch_confmat._trainers.shared.monitors import monitored_by_trainer
+from torch_confmat._trainers.shared.reporting import Show
 
 __all__ = ["compute_metrics"]
 
@@ -31,7 +31,7 @@ _REORDERED = (
 
 
 def compute_metrics(
-    metric: BaseConfusionMetrics,
+    metric: BaseConfusionMetrics[Any],
     *,
     ids: Any = None,
     groups: Any = None,
@@ -62,7 +62,7 @@ def compute_metrics(
 
 
 class _ComputeMetrics:
-    def __init__(self, metric: BaseConfusionMetrics, shift_labels: bool | None) -> None:
+    def __init__(self, metric: BaseConfusionMetrics[Any], shift_labels: bool | None) -> None:
         check_metric(metric)
         if shift_labels not in (True, False, None):
             raise TypeError(f"shift_labels must be True or False, but is {shift_labels!r}.")
@@ -79,7 +79,7 @@ class _ComputeMetrics:
 
     def use(self, *, ids: Any = None, groups: Any = None, weight: Any = None) -> None:
         """Takes the columns of another data set, for the evaluations from now on."""
-        self._columns = trainer_columns.by_data_set(self._metric, {"ids": ids, "groups": groups, "weight": weight})
+        self._columns = dataset_columns.by_data_set(self._metric, {"ids": ids, "groups": groups, "weight": weight})
 
     def attach(
         self,
@@ -90,15 +90,15 @@ class _ComputeMetrics:
         show: Show | None = None,
     ) -> None:
         """Also logs a figure of each evaluation and keeps the run's report, as the Lightning callback does."""
-        from torch_confmat._adapters.trainer_callback import Reporting
+        from torch_confmat._trainers.huggingface.trainer_callback import Reporting
 
         self._check(trainer)
         trainer.add_callback(Reporting(trainer, self._metric, self.results, figures, report_dir, show))
 
     def _check(self, trainer: Any) -> None:
-        if trainer_loop.reorders_rows(trainer) and any(each.matter for each in self._columns.values()):
+        if transformers_internals.reorders_rows(trainer) and any(each.matter for each in self._columns.values()):
             raise ValueError(_REORDERED)
-        if self._shift_labels is None and trainer_loop.predicts_next_token(trainer):
+        if self._shift_labels is None and transformers_internals.predicts_next_token(trainer):
             raise ValueError(
                 "A causal model predicts the next token. Pass compute_metrics(metric, shift_labels=True) if the labels "
                 "are the input ids, as its loss takes them, or False if they and the predictions already line up."
@@ -106,8 +106,8 @@ class _ComputeMetrics:
         monitored_by_trainer(self._metric, trainer.args)
 
     def __call__(self, eval_pred: Any, compute_result: bool = True) -> dict[str, float]:
-        loop, finished = trainer_loop.calling_loop(), True
-        columns = trainer_columns.of_evaluation(self._columns, loop.prefix)
+        loop, finished = transformers_internals.calling_loop(), True
+        columns = dataset_columns.of_evaluation(self._columns, loop.prefix)
         if loop.starting:  # the last evaluation may have failed halfway
             self._forget()
         if loop.trainer is not None and not self._metric.update_count:
@@ -161,8 +161,8 @@ class _ComputeMetrics:
         self.results.append(result := self._metric.result())
         if result.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
-        scores = for_trainers.overall_scores(result) | loggers.class_scores(
-            result, (), "", trainer_loop.loggers(trainer)
+        scores = logged_values.overall_scores(result) | loggers.class_scores(
+            result, (), "", transformers_internals.loggers(trainer)
         )
         return {f"{self._metric.prefix}{key}{self._metric.postfix}": value for key, value in scores.items()}
 

@@ -2,36 +2,35 @@
 
 import contextlib
 import importlib
-import io
+import math
 import os
-import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torch_confmat._adapters import loggers
-from torch_confmat._adapters.fingerprint import fingerprint
-from torch_confmat._adapters.keys import Keys, asked_scores, default_judge, judge_by
-from torch_confmat._adapters.logbook import Logbook
-from torch_confmat._adapters.origin import Origin, Place
-from torch_confmat._adapters.reporting import Reporter, Show, side_job
-from torch_confmat._adapters.streams import Streams, check_stages
-from torch_confmat._adapters.training import Training
-from torch_confmat._adapters.tuning import NOT_TUNED, Tuner
-from torch_confmat._compat import fingerprints
-from torch_confmat._extras import missing
-from torch_confmat._metrics import for_trainers
-from torch_confmat._metrics.base import BaseConfusionMetrics, as_tensors
-from torch_confmat._result.arguments import NO_DATA, ScoreRef
-from torch_confmat._result.evaluations import Evaluation
+from torch_confmat._common.extras import missing
+from torch_confmat._metric import trainer_access
+from torch_confmat._metric.metric import BaseConfusionMetrics, as_tensors
+from torch_confmat._migrations import sampled_fingerprints
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._run_folder.evaluations import Evaluation
+from torch_confmat._scores.arguments import NO_DATA, ScoreRef
 from torch_confmat._steps import lightning_internals as internals
+from torch_confmat._trainers.lightning.logbook import Logbook
+from torch_confmat._trainers.lightning.step_outputs import Streams, check_stages
+from torch_confmat._trainers.lightning.train_stage import Training
+from torch_confmat._trainers.lightning.tuning import NOT_TUNED, Tuner
+from torch_confmat._trainers.shared import loggers
+from torch_confmat._trainers.shared.fingerprint import fingerprint
+from torch_confmat._trainers.shared.monitors import Keys, asked_scores, default_monitor, monitor_of
+from torch_confmat._trainers.shared.origin import Origin, Place
+from torch_confmat._trainers.shared.reporting import Reporter, Show, side_job
 
 __all__ = ["ConfusionMatrixCallback"]
 
 
 def _callback_classes() -> tuple[type, ...]:
-    """Each package's Trainer takes only subclasses of its own Callback."""
+    """Finds the Callback of each installed package, since a Trainer takes only subclasses of its own."""
     found = []
     for package in ("lightning.pytorch", "pytorch_lightning"):
         with contextlib.suppress(ImportError):
@@ -80,7 +79,7 @@ class ConfusionMatrixCallback(_Callback):
 
     def __init__(
         self,
-        metric: BaseConfusionMetrics,
+        metric: BaseConfusionMetrics[Any],
         extract: Callable[[Any, Any], Any] | None = None,
         *,
         key: str = "{stage}_{score}",
@@ -96,7 +95,7 @@ class ConfusionMatrixCallback(_Callback):
         report_dir: str | os.PathLike[str] | None = None,
         show: Show | None = None,
     ) -> None:
-        for_trainers.check_metric(metric)
+        trainer_access.check_metric(metric)
         counted = check_stages("stages", True if stages is None else stages)
         if not counted:
             raise ValueError("stages must be some of 'train', 'val' and 'test', but is empty.")
@@ -108,15 +107,15 @@ class ConfusionMatrixCallback(_Callback):
         self._tuner = None
         if tune_threshold is not None:
             self._tuner = Tuner(asked_scores(metric).get(tune_threshold, tune_threshold))
-            templates["val"] = for_trainers.able_to_tune(metric, self._tuner.score)
+            templates["val"] = trainer_access.able_to_tune(metric, self._tuner.score)
         self._template, self._prog_bar, self._verbose = metric, prog_bar, verbose
         self._expects_training = stages is not None and "train" in counted
-        self._per_class = for_trainers.keys_by_class(metric, per_class)
+        self._per_class = trainer_access.keys_by_class(metric, per_class)
         self._drawn, self._draw_every = check_stages("figures", figures), figures_every_n_epochs
         self._keys = Keys(key, name, counted)
         self._streams = Streams(metric, templates, extract)
         self._training = Training(self._streams)
-        self._logbook = Logbook(None if best is None else judge_by(metric, best))
+        self._logbook = Logbook(None if best is None else monitor_of(metric, best))
         self._reporter = Reporter(metric, bool(self._drawn), report_dir, self._keys.prefix, show)
         self._origin = Origin()
         self._place = Place(None, 0, "")  # of the evaluation under way
@@ -124,7 +123,8 @@ class ConfusionMatrixCallback(_Callback):
         self._identified = False  # whether those two are known yet
         self._logged: dict[str, set[str]] = {}  # the keys, by stage
         self._restored: dict[str, Any] | None = None
-        self._owed_validation: int | None = None  # the step of one that was due when the checkpoint was saved
+        self._just_resumed = False  # whether no training batch has run since a checkpoint was loaded
+        self._batches_due: float = 0  # of the validation under way
 
     @property
     def results(self) -> dict[str, ConfusionMatrix]:
@@ -134,10 +134,6 @@ class ConfusionMatrixCallback(_Callback):
         With several dataloaders the keys have Lightning's suffix, as in "val/dataloader_idx_0".
         """
         return self._logbook.results
-
-    @results.setter
-    def results(self, results: dict[str, ConfusionMatrix]) -> None:
-        self._logbook.results = results
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -152,13 +148,10 @@ class ConfusionMatrixCallback(_Callback):
         self._training.failed = self._training.in_step = False
         self._restored, self._logged = None, {}
         monitored = self._keys.monitored(self._template, trainer.checkpoint_callbacks) if stage == "fit" else None
-        self._logbook.judge = self._logbook.best or monitored or (None if stage == "fit" else self._logbook.judge)
+        self._logbook.monitor = self._logbook.best or monitored or (None if stage == "fit" else self._logbook.monitor)
         if sum(getattr(callback, "state_key", None) == self.state_key for callback in trainer.callbacks) > 1:
             raise ValueError("Two ConfusionMatrixCallbacks would log the same keys. Give each its own name=.")
         self._reporter.prepare(trainer.loggers)
-        # Class names reach our table, and through the keys Lightning's own.
-        if isinstance(sys.stdout, io.TextIOWrapper) and not "".join(self._template.class_names or ()).isascii():
-            sys.stdout.reconfigure(errors="backslashreplace")
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         """Prints once the progress bar has closed."""
@@ -174,23 +167,22 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         restored, self._restored = self._restored, None
+        self._just_resumed = restored is not None
         if restored is None:
             self._origin.go_on_in(trainer, trainer.global_step)
         if restored is not None or trainer.global_step != self._origin.step:
             self._logbook.restore(restored or {})
         if restored:
             self._origin.note(self._fingerprint(pl_module))
-        self._owed_validation = trainer.global_step if restored and restored.get("validation_due") else None
         lineage = self._origin.start_training(trainer.global_step)
         if trainer.is_global_zero and not trainer.fast_dev_run:
             self._reporter.start(lineage)
         self._training.start(pl_module.device, restored)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._training.in_step = True
+        self._training.in_step, self._just_resumed = True, False
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._warn_of_skipped_validation()
         self._origin.move_to(trainer.current_epoch, trainer.global_step)
         self._training.count(trainer, outputs, batch)
 
@@ -203,21 +195,13 @@ class ConfusionMatrixCallback(_Callback):
             self._streams.warn('stages names "train", but training_step returned no "preds" and "target" to count.')
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._warn_of_skipped_validation()
         self._origin.note(self._fingerprint(pl_module))
         self._origin.end_training(trainer)
-
-    def _warn_of_skipped_validation(self) -> None:
-        step, self._owed_validation = self._owed_validation, None
-        if step is not None and self._streams.counts("val") and not self._logbook.has_validated(step):
-            self._streams.warn(
-                f"The checkpoint was saved just before the validation at step {step}, and Lightning skipped that on "
-                "resuming. The history lacks it, and so the best epoch may be missed."
-            )
 
     # Validation and testing
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._batches_due = sum(trainer.num_val_batches)
         self._start_evaluation("val", trainer, pl_module)
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
@@ -227,6 +211,7 @@ class ConfusionMatrixCallback(_Callback):
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if streams := self._streams["val"]:
+            self._batches_due -= 1
             self._identify("val", trainer, pl_module)
             self._streams.feed("val", streams[dataloader_idx], outputs, batch, trainer.sanity_checking)
 
@@ -239,6 +224,11 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
+            if self._just_resumed and 0 < self._batches_due < math.inf and self._streams.counts("val"):
+                self._streams.warn(
+                    "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
+                )
+            self._just_resumed = False
             self._identify("val", trainer, pl_module)
             self._close("val", trainer)
 
@@ -250,10 +240,6 @@ class ConfusionMatrixCallback(_Callback):
         self._weights, self._identified = None, trainer.sanity_checking or not self._streams.counts(stage)
         for stream in self._streams.open(stage, internals.evaluation_loaders(trainer), pl_module.device):
             stream.clear()
-            if internals.resumes_mid_evaluation(trainer):
-                self._streams.warn(
-                    "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
-                )
         # Lightning tells no callback of a checkpoint that holds only weights.
         if trainer.state.fn != "fit" and trainer.ckpt_path and self._restored is None:
             self._restore({})
@@ -273,7 +259,7 @@ class ConfusionMatrixCallback(_Callback):
         saved, loaded = self._reporter.saved() if trainer.is_global_zero else [], bool(trainer.ckpt_path)
         place, tuned = self._origin.locate(pl_module, self._weights, saved, loaded), None
         if self._tuner is not None and stage == "test":
-            former = fingerprints.among(self._tuner.by_weights, pl_module)
+            former = sampled_fingerprints.among(self._tuner.by_weights, pl_module)
             tuned = self._tuner.threshold_for(self._weights, former, loaded)
         place, tuned = trainer.strategy.broadcast((place, tuned))  # shards and buffers differ between ranks
         self._place = Place(*place)
@@ -330,10 +316,10 @@ class ConfusionMatrixCallback(_Callback):
 
     def _report(self, stage: str, suffix: str, scores: dict[str, float], trainer: Any) -> None:
         result, fitting = self.results[stage + suffix], trainer.state.fn == "fit"
-        judge = (self._logbook.judge or default_judge(self._template)) if stage == "val" else None
+        monitor = (self._logbook.monitor or default_monitor(self._template)) if stage == "val" else None
         lineage = dict(self._origin.lineage) if fitting else None
         evaluation = Evaluation(
-            stage + suffix, *self._place, fitting, dict(scores), judge, True, self._weights, lineage
+            stage + suffix, *self._place, fitting, dict(scores), monitor, True, self._weights, lineage
         )
         if stage in self._drawn and not (fitting and (trainer.current_epoch + 1) % self._draw_every):
             key = self._keys(stage, "confusion_matrix", suffix)
@@ -343,7 +329,7 @@ class ConfusionMatrixCallback(_Callback):
     def _keys_taken(self, trainer: Any, stage: str) -> set[str]:
         others = internals.keys_of_others(trainer, self.state_key, stage)
         taken = self._logged[stage] & others.keys()
-        if clashing := sorted(key for key in taken if not for_trainers.is_ours(others[key])):
+        if clashing := sorted(key for key in taken if not trainer_access.is_ours(others[key])):
             self._streams.warn(
                 f"The module or another callback also logs {', '.join(clashing[:5])}, and its value stands. To "
                 "log both, give ConfusionMatrixCallback a name= or another key=."
@@ -365,7 +351,7 @@ class ConfusionMatrixCallback(_Callback):
             self._origin.note(self._fingerprint(pl_module))
         state = {"version": _CHECKPOINT_VERSION, "train": self._training.counts_to_save(trainer)}
         state |= self._logbook.state() | self._origin.state() | (self._tuner.state() if self._tuner else {})
-        checkpoint["callbacks"][self.state_key] = state | {"validation_due": internals.validation_is_due(trainer)}
+        checkpoint["callbacks"][self.state_key] = state
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         self._restore(checkpoint)
@@ -374,7 +360,7 @@ class ConfusionMatrixCallback(_Callback):
         self._restored = state_dict
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
-        """A fit takes up the rest when training starts. A test takes the history only if it has none."""
+        """Reads the callback's state. A fit takes up the rest when training starts."""
         state = self._restored = checkpoint.get("callbacks", {}).get(self.state_key, {})
         self._origin.restore(state, checkpoint.get("epoch"), checkpoint.get("global_step", 0))
         if not self.history:

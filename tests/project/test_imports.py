@@ -1,15 +1,28 @@
 import ast
+import graphlib
 import re
-from pathlib import Path
 
+import torch_confmat
 from tests.processes import run
 from tests.support import ROOT
+from torch_confmat._migrations.moved_modules import MOVED
 
 OPTIONAL = ["numba", "triton", "lightning", "pytorch_lightning", "matplotlib", "pandas", "transformers"]
 LAYERS = [
-    *("_extras", "_compat", "_counting", "_steps", "_tallies", "_statistics", "_views", "_result", "_metrics"),
-    *("_adapters", "lightning", "huggingface", "__init__"),
+    *("_common", "_inputs", "_count", "_steps", "_tallies", "_scores", "_uncertainty", "_display", "_report"),
+    *("_result", "_run_folder", "_compare_runs", "_metric", "_trainers", "lightning", "huggingface", "__init__"),
 ]
+PACKAGE = ROOT / "torch_confmat"
+MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+
+
+def imports_of(path):
+    """The package's own modules, wherever in the file they are imported."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("torch_confmat"):
+            for alias in node.names:
+                choices = f"{node.module}.{alias.name}", node.module, f"{node.module}.__init__"
+                yield next(name for name in choices if name in MODULES)
 
 
 def test_importing_the_package_loads_nothing_beyond_torchmetrics():
@@ -48,25 +61,46 @@ print(result.counts.tolist())
 
 
 def test_imports_point_down_the_layers():
-    package, upward = ROOT / "torch_confmat", []
-    assert {path.stem for path in package.iterdir()} - {"__pycache__", "py"} == set(LAYERS)
-    for path in package.rglob("*.py"):
-        if "_compat" in path.parts:  # it reads old forms for every layer
-            continue
-        level = LAYERS.index(Path(path.relative_to(package).parts[0]).stem)
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), path
-                names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".") for alias in node.names]
-                upward += [
-                    (path, name) for name in names if name[0] == "torch_confmat" and name[1] not in LAYERS[: level + 1]
-                ]
-    assert upward == []
+    assert {path.stem for path in PACKAGE.iterdir()} - {"__pycache__", "py", "_migrations"} == set(LAYERS)
+    pairs = [(name.split(".")[1], each.split(".")[1]) for name, path in MODULES.items() for each in imports_of(path)]
+    assert {
+        pair for pair in pairs if "_migrations" not in pair and LAYERS.index(pair[0]) < LAYERS.index(pair[1])
+    } == set()
+
+
+def test_no_files_import_each_other_in_a_circle_and_no_two_share_a_name():
+    graph = {name: set(imports_of(path)) for name, path in MODULES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+    names = [path.name for path in MODULES.values() if path.name != "__init__.py"]
+    assert len(names) == len(set(names))
+
+
+def test_the_plain_job_loads_little_and_passes_through_few_files():
+    code = """
+import inspect, sys, torch
+from torch_confmat import ConfusionMetrics
+ours = {name: each for name, each in sys.modules.items() if name.startswith("torch_confmat")}
+ours = {name: each for name, each in ours.items() if "__file__" in vars(each)}
+metric, batch, files = ConfusionMetrics(10), (torch.rand(256, 10), torch.arange(256) % 10), set()
+metric.update(*batch), metric.compute()
+sys.setprofile(lambda frame, *_: files.add(frame.f_globals.get("__name__")))
+metric.update(*batch), metric.compute()
+sys.setprofile(None)
+print(sum(len(inspect.getsourcelines(each)[0]) for each in ours.values()), len(files & ours.keys()), *sys.modules)
+"""
+    lines, files, *loaded = run("-c", code, fresh=True).splitlines()[-1].split()
+    assert int(lines) < 8000 and int(files) <= 10
+    assert not [name for name in loaded if re.match(r"torch_confmat._(report|display|uncertainty|compare_runs)", name)]
+
+
+def test_every_public_name_and_every_moved_module_can_be_found():
+    assert all(getattr(torch_confmat, name).__name__ == name for name in torch_confmat.__all__)
+    assert {f"torch_confmat.{now}" for now in MOVED.values() if now} <= MODULES.keys()
 
 
 def test_the_adapters_touch_no_private_attribute_of_a_metric_or_a_result():
     package = ROOT / "torch_confmat"
-    for path in [package / "lightning.py", package / "huggingface.py", *package.glob("_adapters/*.py")]:
+    for path in [package / "lightning.py", package / "huggingface.py", *package.glob("_trainers/*/*.py")]:
         nodes = [
             node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Attribute)
         ]
@@ -75,4 +109,4 @@ def test_the_adapters_touch_no_private_attribute_of_a_metric_or_a_result():
             for node in nodes
             if re.match("_(?!_|replace)", node.attr) and ast.unparse(node.value) != "self"
         }
-        assert touched <= {"module._save_to_state_dict"}, path
+        assert touched <= {"ConfusionMatrix._from_json"}, path

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from tests.counting.every_metric import EVERY_METRIC, build
+from tests.count.every_metric import EVERY_METRIC, build
 from tests.processes import run
 from tests.support import ODD_NAMES, PETS, ROOT
 from torch_confmat import ConfusionMatrix, ConfusionMetrics
@@ -23,8 +23,7 @@ def test_every_kind_of_result_comes_back_whole(name, tmp_path):
     assert (str(loaded), loaded.counts.dtype) == (str(result), result.counts.dtype)
     assert loaded.save(tmp_path / "again.json").read_text() == (tmp_path / "new" / "result.json").read_text()
     assert loaded.threshold == metric.threshold or metric.from_logits is None
-    new = name.split()[-1] in ("top-k", "curves", "groups", "samples", "entities", "ece", "match", "losses")
-    assert json.loads((tmp_path / "again.json").read_text())["version"] == (3 if new else 1)
+    assert json.loads((tmp_path / "again.json").read_text())["version"] == 3
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,8 @@ def test_every_field_is_read_compared_and_written(change, tmp_path):
     (tmp_path / "other.json").write_bytes(changed(**change))
     other = ConfusionMatrix.load(tmp_path / "other.json")
     assert other != ConfusionMatrix.load(FIXTURE)
-    assert json.loads(other.save(tmp_path / "again.json").read_text()) == json.loads(changed(**change))
+    again = json.loads(other.save(tmp_path / "again.json").read_text())
+    assert again.items() >= json.loads(changed(**change, version=3)).items()
 
 
 def test_a_changed_byte_in_a_part_is_noticed(tmp_path):

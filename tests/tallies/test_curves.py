@@ -14,7 +14,7 @@ from torch_confmat import (
     MultilabelConfusionMetrics,
     evaluate,
 )
-from torch_confmat._tallies import curves
+from torch_confmat._tallies import roc_scores
 
 ORACLES = {"auroc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
 
@@ -22,7 +22,7 @@ ORACLES = {"auroc": metrics.roc_auc_score, "average_precision": metrics.average_
 def in_buckets():
     """Lowers the limit, so that small data takes the way of large."""
     patch = pytest.MonkeyPatch()
-    patch.setattr(curves, "MAX_EXACT", 16)
+    patch.setattr(roc_scores, "MAX_EXACT", 16)
     return patch
 
 

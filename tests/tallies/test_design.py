@@ -8,14 +8,14 @@ import torch
 from scipy import stats
 from sklearn.metrics import confusion_matrix, roc_auc_score, roc_curve, top_k_accuracy_score
 
-from tests.counting.test_no_wait import Outputs
+from tests.count.test_no_wait import Outputs
 from tests.support import fed, noisy_labels, noisy_scores, shared
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, evaluate
-from torch_confmat._statistics.scorer import Row
-from torch_confmat._statistics.scores import SCORES
+from torch_confmat._scores.averaging import ScoreRow
+from torch_confmat._scores.score_table import SCORES
 from torch_confmat._tallies import TALLIES
-from torch_confmat._tallies.part import Additive, weighed
-from torch_confmat._tallies.rows import actual, predicted
+from torch_confmat._tallies.base import Additive, weighed
+from torch_confmat._tallies.row_facts import actual, predicted
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Distance(Additive):
 
 
 @dataclass(frozen=True)
-class MeanDistance(Row):
+class MeanDistance(ScoreRow):
     def by_class(self, kind):
         return False
 

@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from tests.support import expected, fed, noisy_labels, noisy_scores, shared
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, evaluate
-from torch_confmat._tallies import groups, samples
+from torch_confmat._tallies import per_group, samples
 
 PRED, TARGET = noisy_labels(300, 3)
 SITE = np.arange(300) % 6
@@ -106,7 +106,7 @@ def test_memory_follows_the_cells_seen():
 
 @pytest.mark.parametrize(
     ("module", "limit", "settings"),
-    [(groups, "MAX_GROUPS", {"group_by": "sample"}), (samples, "MAX_SAMPLES", {"keep_samples": True})],
+    [(per_group, "MAX_GROUPS", {"group_by": "sample"}), (samples, "MAX_SAMPLES", {"keep_samples": True})],
 )
 def test_past_the_limit_a_batch_is_refused_before_it_is_counted(module, limit, settings, monkeypatch):
     monkeypatch.setattr(module, limit, 3)

@@ -1,1 +1,1 @@
-"""The immutable result, its comparison with another, and its saved form."""
+"""`ConfusionMatrix` and `Groups`: their public methods, their sums and their saved form."""

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
+from torch import Tensor
 
-from torch_confmat._compat import pickles
-from torch_confmat._counting.labels import plain
-from torch_confmat._result import arguments
-from torch_confmat._result.arguments import Default, ScoreRef, public
-from torch_confmat._statistics.by_group import ByGroup, telling_score, value
-from torch_confmat._statistics.intervals import intervals
-from torch_confmat._statistics.names import Name
-from torch_confmat._statistics.record import Record
-from torch_confmat._tallies.keys import Key
-from torch_confmat._views import groups
+from torch_confmat._inputs.ids import Key
+from torch_confmat._inputs.labels import plain
+from torch_confmat._scores import arguments
+from torch_confmat._scores.arguments import Average, OneNumber, ScoreRef, public
+from torch_confmat._scores.group_scores import ByGroup, telling_score, value
+from torch_confmat._scores.parse_name import Name
+from torch_confmat._scores.record import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +48,8 @@ class Groups(Mapping[Key, Any]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "result" not in state:
+            from torch_confmat._migrations import pickles
+
             old = state["_grouped"]
             state = {"result": state["_as_result"](pickles.upgraded_record(old.record)), "grouping": old.name}
         vars(self).update(vars(state["result"].by(state["grouping"])))
@@ -70,7 +70,7 @@ class Groups(Mapping[Key, Any]):
     def _name(
         self, text: ScoreRef | None, average: str | None, one_number: bool = False, ignore_empty: bool | None = None
     ) -> Name:
-        """As the name of a score over these groups, which is their mean unless it says otherwise."""
+        """Parses a score as one over these groups: their mean, unless its name says otherwise."""
         record, grouping = self._by_group.record, self._by_group.name
         if text is None:
             name = telling_score(record, grouping)
@@ -83,26 +83,42 @@ class Groups(Mapping[Key, Any]):
         ignore_empty = name.ignore_empty if ignore_empty is None else ignore_empty
         return name._replace(across=name.across or "mean", grouping=grouping, ignore_empty=ignore_empty)
 
-    def score(self, name: ScoreRef, average: Default | None = "auto", *, ignore_empty: bool | None = None) -> Any:
+    @overload
+    def score(self, name: ScoreRef, average: Literal["none"] | None, *, ignore_empty: bool | None = ...) -> Tensor: ...
+    @overload
+    def score(self, name: ScoreRef, average: OneNumber = ..., *, ignore_empty: bool | None = ...) -> float: ...
+    def score(self, name: ScoreRef, average: Average | None = "auto", *, ignore_empty: bool | None = None) -> Any:
         """The mean over the groups of each one's score, or what a name such as "dice_median_site" asks for."""
         return public(value(self._by_group.record, self._name(name, average, False, ignore_empty)))
 
+    @overload
+    def interval(
+        self, name: ScoreRef, average: Literal["none"] | None, level: float = ..., *, ignore_empty: bool | None = ...,
+        seed: int = ...,
+    ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
+    @overload
+    def interval(
+        self, name: ScoreRef, average: OneNumber = ..., level: float = ..., *, ignore_empty: bool | None = ...,
+        seed: int = ...,
+    ) -> tuple[float, float]: ...  # fmt: skip
     def interval(
         self,
         name: ScoreRef,
-        average: Default | None = "auto",
+        average: Average | None = "auto",
         level: float = 0.95,
         *,
         ignore_empty: bool | None = None,
         seed: int = 0,
     ) -> tuple[Any, Any]:
-        """Of that mean, by resampling the groups."""
+        """The confidence interval of the mean over the groups, by resampling them."""
+        from torch_confmat._uncertainty.intervals import intervals
+
         [bounds] = intervals(self._by_group.record, [self._name(name, average, False, ignore_empty)], level, seed)
         assert bounds is not None
         return public(bounds[0]), public(bounds[1])
 
     def worst(
-        self, k: int = 5, score: ScoreRef | None = None, average: Default = "auto", *, ignore_empty: bool | None = None
+        self, k: int = 5, score: ScoreRef | None = None, average: Average = "auto", *, ignore_empty: bool | None = None
     ) -> list[GroupScore]:
         """The `k` worst groups, worst first. The default score is the one that the groups print."""
         by_group, name = self._by_group, self._name(score, average, True, ignore_empty)
@@ -112,13 +128,19 @@ class Groups(Mapping[Key, Any]):
 
     def to_pandas(self, *, ignore_empty: bool | None = None, escape_formulas: bool = False) -> "DataFrame":
         """A line for each group, worst first, with its size and scores. Needs the `pandas` extra."""
-        return groups.frame(self._by_group, self._name(None, None, False, ignore_empty).ignore_empty, escape_formulas)
+        from torch_confmat._display import group_table
+
+        return group_table.frame(
+            self._by_group, self._name(None, None, False, ignore_empty).ignore_empty, escape_formulas
+        )
 
     def plot(self, ax: "Axes | None" = None, *, score: ScoreRef | None = None) -> "tuple[Figure, Axes]":
         """The spread of the groups' scores. Needs the `plot` extra."""
-        from torch_confmat._views import group_figure
+        from torch_confmat._display import plot_groups
 
-        return group_figure.draw(self._by_group, self._name(score, "auto", one_number=True).pooled(), ax)
+        return plot_groups.draw(self._by_group, self._name(score, "auto", one_number=True).pooled(), ax)
 
     def __repr__(self) -> str:
-        return groups.render(self._by_group)
+        from torch_confmat._display import group_table
+
+        return group_table.render(self._by_group)

@@ -9,23 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting import tables
-from torch_confmat._counting.classes import Classes, ClassNames, ClassRef
-from torch_confmat._result import algebra, arguments, comparing, outside_counts, saved
-from torch_confmat._result.arguments import Default, ScoreRef, public
-from torch_confmat._result.files import write_atomically
+from torch_confmat._common.files import write_atomically
+from torch_confmat._display import summary, text, to_pandas
+from torch_confmat._display.table_formats import as_markdown, as_text
+from torch_confmat._inputs import dataframes
+from torch_confmat._inputs.class_names import Classes, ClassNames, ClassRef
+from torch_confmat._result import combine, compare, json_format, outside_counts
 from torch_confmat._result.groups import Groups
-from torch_confmat._statistics import curves, paired, thresholds
-from torch_confmat._statistics.by_group import ByGroup, value
-from torch_confmat._statistics.changes import Changes
-from torch_confmat._statistics.intervals import intervals
-from torch_confmat._statistics.notes import notes_on
-from torch_confmat._statistics.paired import PairedTest
-from torch_confmat._statistics.record import Confusion, Record
-from torch_confmat._statistics.scorer import Policy, Ranking
+from torch_confmat._scores import arguments, curve_points, thresholds
+from torch_confmat._scores.arguments import Average, OneNumber, ScoreRef, public
+from torch_confmat._scores.averaging import Policy, Ranking
+from torch_confmat._scores.changes import Changes, PairedTest
+from torch_confmat._scores.group_scores import ByGroup, value
+from torch_confmat._scores.notes import notes_on, warn_if_approximate
+from torch_confmat._scores.record import Confusion, Record
 from torch_confmat._tallies.mistakes import Mistakes
-from torch_confmat._views import dataframes, page, summary, text
-from torch_confmat._views.tables import as_markdown, as_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,8 +70,8 @@ class ConfusionMatrix:
         exclude_from_average: ClassRef | Iterable[ClassRef] = (),
     ) -> None:
         names_given = class_names is not None
-        if (table := tables.columns_of(counts)) is not None:
-            counts, class_names = outside_counts.read_table(table, tables.index_of(counts), class_names)
+        if (table := dataframes.columns_of(counts)) is not None:
+            counts, class_names = outside_counts.read_table(table, dataframes.index_of(counts), class_names)
         cells = outside_counts.read_counts(counts, names_given)
         classes = Classes.given(cells.layout.size, class_names, "the number of classes in counts")
         self._record = Record(
@@ -88,11 +86,11 @@ class ConfusionMatrix:
 
     def __reduce__(self) -> tuple[object, ...]:
         # The versioned form, so that a pickle does not depend on the private classes of one release.
-        return type(self)._from_json, (saved.dumps(self._record),)
+        return type(self)._from_json, (json_format.dumps(self._record),)
 
     @classmethod
     def _from_json(cls, document: str) -> "ConfusionMatrix":
-        return cls._of(saved.loads(document, "The pickled result"))
+        return cls._of(json_format.loads(document, "The pickled result"))
 
     @property
     def counts(self) -> Tensor:
@@ -124,11 +122,13 @@ class ConfusionMatrix:
         return arguments.one_or_each(self._record.threshold)
 
     @overload
-    def score(self, name: ScoreRef, average: Default = "auto", *, beta: float | None = None, of: ClassRef) -> float: ...
+    def score(self, name: ScoreRef, average: Literal["none"] | None, *, beta: float | None = None) -> Tensor: ...
     @overload
-    def score(self, name: ScoreRef, average: Default | None = "auto", *, beta: float | None = None) -> Any: ...
     def score(
-        self, name: ScoreRef, average: Default | None = "auto", *, beta: float | None = None, of: ClassRef | None = None
+        self, name: ScoreRef, average: OneNumber = "auto", *, beta: float | None = None, of: ClassRef | None = None
+    ) -> float: ...
+    def score(
+        self, name: ScoreRef, average: Average | None = "auto", *, beta: float | None = None, of: ClassRef | None = None
     ) -> Any:
         """A float, or with `average=None` a tensor in class order. "auto" is macro, or for entities micro.
 
@@ -138,13 +138,23 @@ class ConfusionMatrix:
         """
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         found = value(record, parsed)[place]
-        arguments.warn_if_approximate(record, parsed)
+        warn_if_approximate(record, parsed)
         return public(found)
 
+    @overload
+    def interval(
+        self, name: ScoreRef, average: Literal["none"] | None, level: float = ..., *, beta: float | None = ...,
+        seed: int = ..., cluster: str | None = ...,
+    ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
+    @overload
+    def interval(
+        self, name: ScoreRef, average: OneNumber = ..., level: float = ..., *, beta: float | None = ...,
+        seed: int = ..., of: ClassRef | None = ..., cluster: str | None = ...,
+    ) -> tuple[float, float]: ...  # fmt: skip
     def interval(
         self,
         name: ScoreRef,
-        average: Default | None = "auto",
+        average: Average | None = "auto",
         level: float = 0.95,
         *,
         beta: float | None = None,
@@ -160,19 +170,21 @@ class ConfusionMatrix:
         >>> round(low, 3), round(high, 3)
         (0.826, 0.945)
         """
+        from torch_confmat._uncertainty.intervals import intervals
+
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         [bounds] = intervals(record, [parsed], level, seed, cluster)
         assert bounds is not None
         return public(bounds[0][place]), public(bounds[1][place])
 
-    def error_bound(self, name: ScoreRef, average: Default | None = "auto") -> Any:
+    def error_bound(self, name: ScoreRef, average: Average | None = "auto") -> Any:
         """How far a ranking score can be from the exact one, in the form that `score` gives. 0.0 when it is exact."""
         record, parsed, _ = arguments.about(self._record, name, average)
         if isinstance(parsed.row, Ranking) and not parsed.grouping:
             return public(parsed.row.value_and_bound(record.scorer, parsed.average)[1])
         return public(np.zeros_like(value(record, parsed)))
 
-    def curve(self, kind: Literal["roc", "pr", "calibration"], of: ClassRef | None = None) -> curves.Curve:
+    def curve(self, kind: Literal["roc", "pr", "calibration"], of: ClassRef | None = None) -> curve_points.Curve:
         """A named tuple of tensors, with thresholds as probabilities. Without `of`, all classes or labels are pooled.
 
         >>> from torch_confmat import evaluate
@@ -180,7 +192,7 @@ class ConfusionMatrix:
         >>> result.curve("roc").tpr.tolist()
         [0.0, 0.5, 1.0, 1.0]
         """
-        return curves.curve(self._record.scorer, kind, arguments.which(self._record, of), torch.from_numpy)
+        return curve_points.curve(self._record.scorer, kind, arguments.which(self._record, of), torch.from_numpy)
 
     def best_threshold(self, score: ScoreRef = "f1", *, at_least: Mapping[Any, float] | None = None) -> Any:
         """The probability at which `score` is best while each score in `at_least` reaches its floor.
@@ -214,7 +226,7 @@ class ConfusionMatrix:
         self,
         before: "ConfusionMatrix",
         score: ScoreRef = "accuracy",
-        average: Default = "auto",
+        average: Average = "auto",
         *,
         of: ClassRef | None = None,
         cluster: str | None = None,
@@ -228,9 +240,11 @@ class ConfusionMatrix:
         >>> round(new.paired_test(old).p_value, 5)
         0.03125
         """
-        new, old = algebra.aligned(self._record, record_of(before, "paired_test"))
+        from torch_confmat._uncertainty import paired_tests
+
+        new, old = combine.aligned(self._record, record_of(before, "paired_test"))
         of = None if of is None else self._record.name(self._record.classes.find(of))  # aligning can move an index
-        return paired.paired_test(new, old, arguments.one_number(new, score, average, of), cluster, level, seed)
+        return paired_tests.paired_test(new, old, arguments.one_number(new, score, average, of), cluster, level, seed)
 
     def normalized(self, over: Literal["true", "pred", "all", "actual", "predicted"] = "true") -> Tensor:
         """The counts as shares of their row ("true"), their column ("pred") or the matrix ("all"). Empty ones stay 0.
@@ -278,14 +292,14 @@ class ConfusionMatrix:
         kept = record.mistakes() or record.part(Mistakes)
         return [Mistake(key, *record.cell_names(cell), margin) for key, cell, margin in kept.entries if wanted(cell)]
 
-    def compare(self, other: "ConfusionMatrix", k: int = 5, average: Default = "auto") -> Comparison:
+    def compare(self, other: "ConfusionMatrix", k: int = 5, average: Average = "auto") -> Comparison:
         """What changed since `other`: every score, and the `k` classes and confusions that moved most each way.
 
         >>> before, after = ConfusionMatrix([[2, 2], [0, 4]]), ConfusionMatrix([[4, 0], [0, 4]])
         >>> after.compare(before).scores["accuracy"]
         ScoreChange(before=0.75, after=1.0, change=0.25)
         """
-        return Comparison(**vars(comparing.compare(self._record, record_of(other, "compare"), k, average)))
+        return Comparison(**vars(compare.compare(self._record, record_of(other, "compare"), k, average)))
 
     def merge_classes(self, mapping: Mapping[Any, Any]) -> "ConfusionMatrix":
         """Rolls classes up, from `{fine: coarse}` or `{coarse: [fine, ...]}`. Classes not named stay as they are.
@@ -294,7 +308,7 @@ class ConfusionMatrix:
         >>> result.merge_classes({"mammal": ["dog", "cat"]}).counts.tolist()
         [[15, 0], [2, 8]]
         """
-        return self._of(algebra.merge_classes(self._record, mapping))
+        return self._of(combine.merge_classes(self._record, mapping))
 
     def plot(
         self,
@@ -307,20 +321,20 @@ class ConfusionMatrix:
     ) -> "tuple[Figure, Axes]":
         """A heat map or a curve. `label` names a curve among others on one `ax`. Needs the `plot` extra."""
         arguments.check_axes(ax)
-        from torch_confmat._views import curve_figure, figure
+        from torch_confmat._display import plot_curves, plot_matrix
 
         if kind != "matrix":
-            return curve_figure.draw(self._record, kind, arguments.which(self._record, of), ax, title, label)
+            return plot_curves.draw(self._record, kind, arguments.which(self._record, of), ax, title, label)
         if label is not None:
             raise ValueError("label names a curve, as with kind='roc'. For the matrix, pass title.")
-        return figure.draw(self._record, ax, title)
+        return plot_matrix.draw(self._record, ax, title)
 
-    def to_pandas(self, table: dataframes.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
+    def to_pandas(self, table: to_pandas.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
         """The matrix, the per-class scores, every confusion, or the kept rows. Needs the `pandas` extra.
 
         With `escape_formulas`, a name or id that a spreadsheet would run as a formula gets a leading apostrophe.
         """
-        return dataframes.build(self._record, table, escape_formulas)
+        return to_pandas.build(self._record, table, escape_formulas)
 
     def to_markdown(self) -> str:
         """The printed table."""
@@ -342,27 +356,29 @@ class ConfusionMatrix:
         show: Callable[[Any], Any] | None = None,
         before: "ConfusionMatrix | None" = None,
     ) -> Path:
-        """Writes one self-contained page, and returns its path. Needs the `report` extra.
+        """Writes one self-contained page, and returns its path. Pictures need the `report` extra.
 
         `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake, or for one of the worst images
         or sentences. `before` adds what changed.
         """
-        earlier = None if before is None else comparing.earlier(self._record, record_of(before, "before"))
+        from torch_confmat._report import page
+
+        earlier = None if before is None else page.Earlier(*compare.earlier(self._record, record_of(before, "before")))
         return write_atomically(path, page.single(self._record, title, show, earlier))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the whole result as JSON, atomically, and returns its path."""
-        return saved.save(self._record, path)
+        return json_format.save(self._record, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "ConfusionMatrix":
         """Reads what `save` wrote, in this release or an earlier one."""
-        return cls._of(saved.load(path))
+        return cls._of(json_format.load(path))
 
     def __add__(self, other: "ConfusionMatrix") -> "ConfusionMatrix":
         if not isinstance(other, ConfusionMatrix):
             return NotImplemented
-        return self._of(algebra.add(self._record, other._record))
+        return self._of(combine.add(self._record, other._record))
 
     def __radd__(self, other: int) -> "ConfusionMatrix":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -370,7 +386,7 @@ class ConfusionMatrix:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConfusionMatrix):
             return NotImplemented
-        return comparing.same(self._record, other._record)
+        return compare.same(self._record, other._record)
 
     def __str__(self) -> str:
         return as_text(text.blocks(self._record))
@@ -380,6 +396,8 @@ class ConfusionMatrix:
         return f"ConfusionMatrix({layout.kind}, shape={layout.shape}, total={text.amount(self.total)})"
 
     def _repr_html_(self) -> str:
+        from torch_confmat._report import page
+
         return page.embed(self._record)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_confmat._counting.arrays import to_tensor
-from torch_confmat._counting.classes import Classes, ClassNames, listing, loose, whole_number
-from torch_confmat._counting.labels import Column, plain
-from torch_confmat._counting.layout import Layout, occupied
-from torch_confmat._statistics.counts import Counts
+from torch_confmat._common.layout import Layout, occupied
+from torch_confmat._inputs.class_names import Classes, ClassNames, listing, loose, whole_number
+from torch_confmat._inputs.labels import Column, plain
+from torch_confmat._inputs.tensors import to_tensor
+from torch_confmat._scores.cells import Counts
 
 _TOTALS = ("all", "total", "totals", "sum")
 

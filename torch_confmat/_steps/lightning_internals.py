@@ -1,4 +1,8 @@
-"""All that touches Lightning's private attributes."""
+"""Every use of a private name of Lightning's. None is needed to save a checkpoint.
+
+If one is renamed, the callback raises at its first batch or epoch, and a metric in a module warns that it cannot find
+the sampler's padding.
+"""
 
 import sys
 from collections.abc import Container, Mapping
@@ -6,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torch_confmat._steps import frames
+from torch_confmat._common import call_stack
 
 _HOOKS_OF_A_BATCH = {"training_step", "validation_step", "test_step"}
 _HOOKS_OF_A_BATCH |= {"on_train_batch_end", "on_validation_batch_end", "on_test_batch_end"}
@@ -31,8 +35,8 @@ def running_trainer() -> Any:
     """The Trainer that is calling, or None. This imports nothing."""
     if "lightning.pytorch" not in sys.modules and "pytorch_lightning" not in sys.modules:
         return None
-    frame = frames.caller_in(("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"))
-    return frame and frames.variables(frame, "self")[0]
+    frame = call_stack.caller_in(("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"))
+    return frame and call_stack.variables(frame, "self")[0]
 
 
 def running_step(trainer: Any) -> Step | None:
@@ -46,8 +50,8 @@ def running_step(trainer: Any) -> Step | None:
         return Step(True, combined.flattened, 0, given - 1)
     if hasattr(loop._data_fetcher, "_batch_idx"):  # the step fetches its own batches
         position, index = loop._data_fetcher._batch_idx, loop._data_fetcher._dataloader_idx
-    elif frame := frames.caller_in((".loops.evaluation_loop",), "_evaluation_step"):
-        position, index = frames.variables(frame, "batch_idx", "dataloader_idx")
+    elif frame := call_stack.caller_in((".loops.evaluation_loop",), "_evaluation_step"):
+        position, index = call_stack.variables(frame, "batch_idx", "dataloader_idx")
     else:
         raise LookupError("there is no _evaluation_step")
     return Step(
@@ -57,8 +61,8 @@ def running_step(trainer: Any) -> Step | None:
 
 def entry_being_read() -> Entry | None:
     """The logged entry whose metric Lightning is computing or resetting, if that is who calls."""
-    frame: Any = frames.caller_in((".logger_connector.result",), depth=12)
-    entry = frame and frames.variables(frame, "self")[0]
+    frame: Any = call_stack.caller_in((".logger_connector.result",), depth=12)
+    entry = frame and call_stack.variables(frame, "self")[0]
     meta = getattr(entry, "meta", None)
     return meta and Entry(entry.value, meta.on_epoch, meta.dataloader_idx if meta.add_dataloader_idx else None)
 
@@ -69,9 +73,9 @@ def metrics_logged_by_loader(trainer: Any) -> list[Any]:
 
 
 def logged_for_the_epoch(trainer: Any) -> dict[str, Any]:
-    """If `log_dict` is calling: by key, what this hook has already logged for this loader, and only on_epoch."""
+    """Gives what this hook has already logged on_epoch for this loader, by key, if `log_dict` is calling."""
     results = trainer._results
-    if results is None or not frames.caller_in((".core.module",), "log_dict", depth=8):
+    if results is None or not call_stack.caller_in((".core.module",), "log_dict", depth=8):
         return {}
     hook = trainer.lightning_module._current_fx_name
     hook = hook if results.dataloader_idx is None else f"{hook}.{results.dataloader_idx}"
@@ -90,20 +94,8 @@ def evaluation_loaders(trainer: Any) -> int:
 
 
 def steps_begun(trainer: Any) -> int:
-    """In this training epoch. `batch_idx` cannot say: a batch may be None, and a step may fetch its own."""
+    """Counts this training epoch's steps. `batch_idx` cannot: a batch may be None, and a step may fetch its own."""
     return trainer.fit_loop.epoch_loop.batch_progress.current.ready
-
-
-def resumes_mid_evaluation(trainer: Any) -> bool:
-    loop = trainer._active_loop
-    return bool(loop.restarting and loop.batch_progress.current.ready and not trainer.sanity_checking)
-
-
-def validation_is_due(trainer: Any) -> bool:
-    """Whether a validation follows the training batch that has just ended."""
-    fit = trainer.fit_loop
-    under_way = trainer.state.fn == "fit" and trainer.state.status == "running" and fit._data_fetcher is not None
-    return bool(under_way and fit.epoch_loop._should_check_val_fx(fit._data_fetcher))
 
 
 def logging_step(trainer: Any, stage: str) -> int:
@@ -112,9 +104,10 @@ def logging_step(trainer: Any, stage: str) -> int:
 
 
 def log(trainer: Any, source: str, values: Mapping[str, Tensor], on_bar: Container[str]) -> None:
-    """As `LightningModule.log`, but with no collective, since every rank holds the same values.
+    """Logs values that every rank holds alike.
 
-    They go in under a source of their own, so they are never averaged with what the module logs under the same key.
+    `LightningModule.log` would take a collective for each key. It would also average a key with the module's own of
+    that name, or raise. So these go in under a `source` of their own.
     """
     results = trainer._results
     results.reset(fx=source)
@@ -134,3 +127,8 @@ def keys_of_others(trainer: Any, source: str, stage: str) -> dict[str, Any]:
 
 def tracking_uri(mlflow_logger: Any) -> str:
     return mlflow_logger._tracking_uri
+
+
+def unwrapped(loader: Any) -> Any:
+    """The `DataLoader` inside one of Fabric's, or else the loader itself."""
+    return loader._dataloader if type(loader).__name__ == "_FabricDataLoader" else loader

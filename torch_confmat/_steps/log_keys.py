@@ -12,7 +12,7 @@ _LONGEST_KEY = 150  # MLflow allows 250 characters, prefix and suffix included
 
 
 def is_a(logger: Any, name: str) -> bool:
-    """By name, because `lightning` and `pytorch_lightning` each have a class of their own."""
+    """Checks a class by its name, because `lightning` and `pytorch_lightning` each have one of their own."""
     return any(kind.__name__ == name for kind in type(logger).__mro__)
 
 
@@ -43,7 +43,7 @@ def _class_keys(names: tuple[str, ...], only_ascii: bool) -> list[str]:
 
 
 def keeps_keys_as_files(loggers: Sequence[Any]) -> bool:
-    """If so, `val_f1` and `val_f1/cat` cannot both exist."""
+    """Whether a logger makes a file of each key, so that `val_f1` and `val_f1/cat` cannot both exist."""
     uris = [lightning_internals.tracking_uri(logger) for logger in loggers if is_a(logger, "MLFlowLogger")]
     if any(is_a(logger, "MLflowCallback") for logger in loggers):
         import mlflow

@@ -10,6 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
+from torch_confmat._steps import lightning_internals
+
 _warned: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
@@ -54,8 +56,7 @@ def plan(loader: Any, ranks: int) -> Plan:
     def unknown(cause: str) -> Plan:
         return Plan(doubt=inexact(cause) if ranks > 1 else None)
 
-    if type(loader).__name__ == "_FabricDataLoader":
-        loader = loader._dataloader
+    loader = lightning_internals.unwrapped(loader)
     if type(loader).__name__ in ("DataLoaderDispatcher", "SkipDataLoader") or getattr(loader, "skip_batches", None):
         return unknown("Accelerate dispatches or skips the loader's batches")
     if not isinstance(loader, DataLoader):
@@ -126,13 +127,15 @@ def _iterates_like(sampler: Any, base: type) -> bool:
 def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
     """A `mask` for `update` that is False on the padding of a `DistributedSampler`, of Fabric or of Accelerate.
 
-    Where that cannot be known it keeps every row, and warns once with the cause.
+        Where that cannot be known it keeps every row, and warns once with the cause.
 
-    >>> from torch.utils.data import DataLoader, DistributedSampler
-    >>> data = range(5)
-    >>> loader = DataLoader(data, batch_size=2, sampler=DistributedSampler(data, num_replicas=2, rank=1))
-    >>> [real_rows(loader, batch_idx).tolist() for batch_idx in range(len(loader))]
-    [[True, True], [False]]
+        >>> from torch.utils.data import DataLoader, DistributedSampler
+
+    from torch_confmat._steps import lightning_internals
+        >>> data = range(5)
+        >>> loader = DataLoader(data, batch_size=2, sampler=DistributedSampler(data, num_replicas=2, rank=1))
+        >>> [real_rows(loader, batch_idx).tolist() for batch_idx in range(len(loader))]
+        [[True, True], [False]]
     """
     if isinstance(dataloader, list | tuple | dict):
         raise TypeError("real_rows takes one loader. Of several, pass the one that this batch came from.")

@@ -49,7 +49,7 @@ class Grid(NamedTuple):
         return self._end(codes if self.edges else 2 * codes - 1, -1), self._end(codes if self.edges else 2 * codes, 1)
 
     def _end(self, codes: np.ndarray, side: int) -> np.ndarray:
-        """Even codes are edges. An odd one ends just short of the next edge: nearer than any float32 can lie."""
+        """Decodes a bucket's end. Even codes are edges, and odd ones lie just short of the next edge."""
         between = codes & 1
         edge = (codes + side * between) >> 1
         octave = np.maximum((np.abs(edge) >> self.bits) - 1, 0)

@@ -1,16 +1,15 @@
 """How often a prediction of each confidence comes true."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.batch import rounded_down
-from torch_confmat._counting.layout import CONFIDENCE_BASE, CONFIDENCE_BINS, CONFIDENCE_EDGES
-from torch_confmat._tallies.part import Entries, OfOneFact, weighed
-from torch_confmat._tallies.rows import Request, Rows, actual, fact, predicted, probabilities
+from torch_confmat._common.layout import CONFIDENCE_BASE, CONFIDENCE_BINS, CONFIDENCE_EDGES
+from torch_confmat._inputs.batch import rounded_down
+from torch_confmat._tallies.base import Buffer, Entries, OfOneFact, weighed
+from torch_confmat._tallies.row_facts import Request, Rows, actual, fact, predicted, probabilities
 
 
 @fact
@@ -34,7 +33,7 @@ class Calibration(OfOneFact):
     of_what, added_as = confidence, "confidences"
 
     @classmethod
-    def check(cls, rows: Rows, log: Any) -> None:
+    def check(cls, rows: Rows, buffer: Buffer) -> None:
         rows.need_scores("Calibration")
 
     @classmethod

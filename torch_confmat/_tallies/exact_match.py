@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from torch_confmat._counting.layout import FIRST_CELL
-from torch_confmat._tallies.part import Additive, Entries
-from torch_confmat._tallies.rows import Request, Rows, slots, weights
+from torch_confmat._common.layout import FIRST_CELL
+from torch_confmat._tallies.base import Additive, Entries
+from torch_confmat._tallies.row_facts import Request, Rows, slots, weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class ExactMatch(Additive):
 
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
-        """A row is judged on the labels that were counted, and weighs the mean of their weights."""
+        """Judges each row on its counted labels. It weighs the mean of their weights."""
         cells, weight = slots(rows), weights(rows)
         counted = cells >= FIRST_CELL if weight is None else weight > 0
         wrong = counted & ((cells ^ cells >> 1) & 1).bool()  # the last two bits are the target and the prediction

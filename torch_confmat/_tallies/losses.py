@@ -1,16 +1,16 @@
 """The log loss and the Brier score, summed exactly so that no order of adding rounds differently."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.batch import least_probability
-from torch_confmat._counting.layout import DIGIT_BITS, FINITE, FIRST_DIGIT, INFINITE
-from torch_confmat._tallies.part import Entries, OfOneFact, weighed
-from torch_confmat._tallies.rows import Request, Rows, actual, fact, probabilities, scores
+from torch_confmat._common.layout import DIGIT_BITS, FINITE, FIRST_DIGIT, INFINITE
+from torch_confmat._inputs.batch import least_probability
+from torch_confmat._tallies.base import Buffer, Entries, OfOneFact, weighed
+from torch_confmat._tallies.row_facts import Request, Rows, actual, fact, probabilities, scores
 
 # A value is cut into three whole digits of this base. Digit 2 counts ones, and larger values start at a higher digit.
 _BASE = float(1 << DIGIT_BITS)
@@ -18,12 +18,15 @@ _UNDERFLOWS = 1e-30  # a float32 probability below this has lost its last digits
 
 
 def _precise(values: Tensor) -> Tensor:
-    """A device may lack float64."""
+    """Converts to float64, where the device has it."""
     return values.double() if values.is_cpu else values
 
 
 def _each(function: str, values: Tensor) -> Tensor:
-    """On the CPU, torch rounds the end of a tensor otherwise than the rest, so the batch split would show."""
+    """Applies the function to each value.
+
+    On the CPU, torch rounds the end of a tensor otherwise than the rest, so the batch split would show.
+    """
     if not values.is_cpu:
         return getattr(torch, function)(values)
     with np.errstate(all="ignore"):  # where nothing is counted, there may be anything
@@ -78,7 +81,7 @@ class Mean(OfOneFact):
     digits: ClassVar[int]
 
     @classmethod
-    def check(cls, rows: Rows, log: Any) -> None:
+    def check(cls, rows: Rows, buffer: Buffer) -> None:
         rows.need_scores(f"The {cls.called}")
 
     @classmethod
@@ -103,7 +106,7 @@ class Mean(OfOneFact):
         return found
 
     def means(self, labels: np.ndarray | None = None) -> np.ndarray:
-        """For each label, or over those that `labels` is True for."""
+        """Gives the mean loss of each label, or over those that `labels` is True for."""
         sums = self.sums.reshape(*self.sums.shape[:-1], -1, FIRST_DIGIT + self.digits).astype(np.float64)
         sums = sums if labels is None else (sums * labels[..., None]).sum(-2)
         with np.errstate(invalid="ignore"):

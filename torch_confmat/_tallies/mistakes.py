@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_confmat._counting.layout import FIRST_CELL, Layout
-from torch_confmat._tallies.keys import Key
-from torch_confmat._tallies.part import Part, Regrouping
-from torch_confmat._tallies.rows import Fact, Request, Rows, as_array, margins, slots, weights
+from torch_confmat._common.layout import FIRST_CELL, Layout
+from torch_confmat._inputs.ids import Key
+from torch_confmat._tallies.base import Buffer, Part, Regrouping
+from torch_confmat._tallies.row_facts import Fact, Request, Rows, as_array, margins, slots, weights
 
 MAX_MISTAKES = 100_000
 
@@ -45,7 +45,7 @@ class Mistakes(Part):
         return None  # lists of any length merge
 
     @classmethod
-    def check(cls, rows: Rows, log: Any) -> None:
+    def check(cls, rows: Rows, buffer: Buffer) -> None:
         rows.need_scores("keep_mistakes")
         rows.need_one_prediction_and_id("keep_mistakes")
 
@@ -82,7 +82,7 @@ class Mistakes(Part):
         return len(self.entries) >= self.limit
 
     def dump(self) -> dict[str, Any]:
-        """These two fields stand at the top of version 1 of the saved result and of the `state_dict`."""
+        """Gives the two fields that stand at the top level of a saved result and of a `state_dict`."""
         entries = [[key, cell, margin if math.isfinite(margin) else None] for key, cell, margin in self.entries]
         return {"keep_mistakes": self.limit, "mistakes": entries}
 

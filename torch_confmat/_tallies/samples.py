@@ -3,22 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from torch_confmat._counting.batch import Rules
-from torch_confmat._counting.layout import FIRST_CELL, Layout
+from torch_confmat._common.layout import FIRST_CELL, Layout
+from torch_confmat._inputs.batch import Rules
+from torch_confmat._inputs.ids import factorize, is_key_column, tidy
+from torch_confmat._tallies.base import Additive, Buffer, Part, Regrouping
 from torch_confmat._tallies.calibration import confidence
-from torch_confmat._tallies.curves import MAX_EXACT
-from torch_confmat._tallies.keys import factorize, is_key_column, tidy
 from torch_confmat._tallies.losses import loss
-from torch_confmat._tallies.part import Additive, Part, Regrouping
-from torch_confmat._tallies.rows import Fact, Request, Rows, as_array, margins, scores, slots, weights
-
-if TYPE_CHECKING:
-    from torch_confmat._tallies.log import Log
+from torch_confmat._tallies.roc_scores import MAX_EXACT
+from torch_confmat._tallies.row_facts import Fact, Request, Rows, as_array, margins, scores, slots, weights
 
 MAX_SAMPLES = 10_000_000
 MAX_DECISIONS = 1_000_000_000
@@ -51,23 +48,23 @@ class Samples(Part):
     top_k: int = 0
 
     @classmethod
-    def check(cls, rows: Rows, log: "Log") -> None:
+    def check(cls, rows: Rows, buffer: Buffer) -> None:
         rows.need_one_prediction_and_id("keep_samples")
-        if rows.count > cls.room(log):
-            count = sum(map(len, log.held(cls))) + log.waiting_rows + rows.count
+        if rows.count > cls.room(buffer):
+            count = sum(map(len, buffer.held(cls))) + buffer.waiting_rows + rows.count
             raise ValueError(
                 f"This batch would make {count:,} kept samples, past the limit of {MAX_SAMPLES:,} (or "
                 f"{MAX_DECISIONS:,} multilabel decisions). Use keep_mistakes=k, or evaluate the data in parts."
             )
 
     @classmethod
-    def room(cls, log: "Log") -> int:
-        most = min(MAX_SAMPLES, MAX_DECISIONS // log.request.rules.layout.matrices)
-        return most - sum(map(len, log.held(cls))) - log.waiting_rows
+    def room(cls, buffer: Buffer) -> int:
+        most = min(MAX_SAMPLES, MAX_DECISIONS // buffer.request.rules.layout.matrices)
+        return most - sum(map(len, buffer.held(cls))) - buffer.waiting_rows
 
     @classmethod
     def facts(cls, request: Request, held: Sequence["Samples"] = ()) -> list[Fact]:
-        """A yes-or-no fact is as large as the score that it comes from, so only the score is kept."""
+        """Lists the columns to keep. For yes or no the score alone serves, since the rest follow from it."""
         rules = request.rules
         others = [each for kind in request.kinds if issubclass(kind, Additive) for each in kind.facts(request)]
         scored = any(kind.needs_from_logits for kind in request.kinds) or (bool(others) and not rules.multiclass)

@@ -1,4 +1,4 @@
-"""Everything that has been counted, on the host, with the one way to add two such and to find a part among them."""
+"""All that a metric has counted, copied to the host."""
 
 import contextlib
 from collections.abc import Sequence
@@ -6,11 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_confmat._counting.layout import coalesce
-from torch_confmat._tallies.curves import Curves
-from torch_confmat._tallies.part import Additive, P, Parts
-from torch_confmat._tallies.rows import NotKept
+from torch_confmat._common.layout import coalesce
+from torch_confmat._tallies.base import Additive, P, Parts
+from torch_confmat._tallies.roc_scores import Curves
+from torch_confmat._tallies.row_facts import NotKept
 from torch_confmat._tallies.samples import Samples
+
+STATE_KEYS = ("slots", "sums", "header", "arrays")  # of a `state_dict`; the last only with tallies
+
+
+class Share(NamedTuple):
+    """Whose counts these are. Counts that are complete are rank 0 of 1."""
+
+    rank: int = 0
+    world: int = 1
+
+
+class MixedShares(ValueError):
+    """A sharded checkpoint takes tensors of one name for copies, and may store each from another rank."""
 
 
 class Snapshot(NamedTuple):
@@ -22,7 +35,7 @@ class Snapshot(NamedTuple):
     parts: Parts
 
     def merge(self, other: "Snapshot") -> "Snapshot":
-        """A part that one side lacks would cover only some of the samples, so it goes, unless that side is empty."""
+        """Adds two snapshots. A tally that one side lacks is dropped, unless that side is empty."""
         slots, sums = coalesce(np.concatenate([self.slots, other.slots]), np.concatenate([self.sums, other.sums]))
         parts = merge_parts(self.parts, other.parts)
         if not (len(self.slots) and len(other.slots)):
@@ -31,7 +44,7 @@ class Snapshot(NamedTuple):
 
 
 def total(snapshots: Sequence[Snapshot]) -> Snapshot:
-    """By halves, so that each takes part in few merges."""
+    """Adds snapshots by halves, so that each takes part in few merges."""
     half = len(snapshots) // 2
     return total(snapshots[:half]).merge(total(snapshots[half:])) if half else snapshots[0]
 
@@ -45,7 +58,7 @@ def curves_are_in_samples(parts: Parts) -> bool:
 
 
 def with_scores_once(parts: Parts) -> Parts:
-    """Where the samples hold the scores, the curves are a view of those."""
+    """Makes the curves a view of the samples' scores, if the samples hold them."""
     return {**parts, Curves: Curves.of(parts[Samples].rows())} if curves_are_in_samples(parts) else parts
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._counting.layout import FIRST_CELL, Layout
-from torch_confmat._tallies.part import Additive, Entries, Regrouping
-from torch_confmat._tallies.rows import Request, Rows, fact, slots, weights
+from torch_confmat._common.layout import FIRST_CELL, Layout
+from torch_confmat._tallies.base import Additive, Entries, Regrouping
+from torch_confmat._tallies.row_facts import Request, Rows, fact, slots, weights
 
 
 @fact
 def span_errors(rows: Rows) -> Tensor:
-    """For each row, as `spans.read` gives them. Rows of entities come with this column."""
+    """Each row's kinds of entity error, from `tags.read`. Rows of entities come with this column."""
     return slots(rows).new_zeros(rows.count, SpanErrors.size(rows.request))
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torch_confmat._tallies.part import Entries, OfOneFact, weighed
-from torch_confmat._tallies.rows import NotKept, Request, Rows, actual, fact, scores
+from torch_confmat._tallies.base import Buffer, Entries, OfOneFact, weighed
+from torch_confmat._tallies.row_facts import NotKept, Request, Rows, actual, fact, scores
 
 
 @fact
@@ -34,7 +34,7 @@ class TopK(OfOneFact):
         return request.top_k
 
     @classmethod
-    def check(cls, rows: Rows, log: Any) -> None:
+    def check(cls, rows: Rows, buffer: Buffer) -> None:
         rows.need_scores("Top-k accuracy")
 
     @classmethod

@@ -1,1 +1,0 @@
-"""What the Lightning callback and distributed loops need around the metric."""

@@ -1,0 +1,1 @@
+"""What every layer may use: the table of slots, devices, files and optional dependencies."""

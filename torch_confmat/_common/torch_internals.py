@@ -1,0 +1,41 @@
+"""Every use of a private name of torch's. Each falls back to a public call if it is missing."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# Says whether a compiled function is running further up the stack.
+_frame_hook = getattr(getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None), "get_eval_frame_callback", None)
+
+
+def eager(method: Method) -> Method:
+    """Keeps `torch.compile` out of a method, where it would trace NumPy, Numba and the checks on values.
+
+    `torch.compiler.disable` does the same, but imports the compiler and Triton with this package, which takes seconds.
+    """
+    frame_hook = _frame_hook
+    if frame_hook is None or not hasattr(torch, "_disable_dynamo"):
+        return cast(Method, torch.compiler.disable(method))
+    disabled = torch._disable_dynamo(method)
+
+    @functools.wraps(method)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or frame_hook():
+            return disabled(*args, **kwargs)
+        return method(*args, **kwargs)
+
+    return cast(Method, run)
+
+
+def own_state(module: torch.nn.Module) -> dict[str, Any]:
+    """Gives what a module itself adds to `state_dict`. No hook runs, so no shard is gathered."""
+    if not hasattr(module, "_save_to_state_dict"):
+        return {key: value for key, value in module.state_dict(keep_vars=True).items() if "." not in key}
+    state: dict[str, Any] = {}
+    module._save_to_state_dict(state, "", keep_vars=True)
+    return state

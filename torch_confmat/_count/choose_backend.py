@@ -1,0 +1,54 @@
+"""One back end for each device, and the choice among them.
+
+`plain.Backend` counts in plain torch on any device, and is the reference for the others: `host.HostBackend` for the
+CPU, and `triton_backend.TritonBackend` for CUDA.
+"""
+
+import contextlib
+
+import torch
+from torch.torch_version import TorchVersion
+
+from torch_confmat._common import devices
+from torch_confmat._common.extras import require
+from torch_confmat._count.cpu import HostBackend
+from torch_confmat._count.plain_torch import Backend
+
+BACKENDS = ("auto", "bincount", "numba", "triton")
+
+
+def check_installed(name: str) -> None:
+    if name not in BACKENDS:
+        raise ValueError(f"Unknown backend {name!r}. Choose from: {', '.join(BACKENDS)}.")
+    if name == "numba":
+        require("numba", "fast")
+    # Older CUDA builds of torch bring an older Triton with them.
+    if name == "triton" and TorchVersion(found := require("triton", "triton").__version__) < "3.6":
+        raise ImportError(f"backend='triton' needs Triton 3.6, not {found}. Upgrade torch, or use backend='auto'.")
+
+
+def choose(name: str, device: torch.device) -> Backend:
+    if name == "triton":
+        return _triton(required=True)
+    if devices.is_host(device):
+        return HostBackend(name)
+    if name == "numba":
+        return _Misplaced()
+    if name == "auto" and devices.runs_triton(device):
+        with contextlib.suppress(ImportError):
+            return _triton(required=False)
+    return Backend()
+
+
+def _triton(required: bool) -> Backend:
+    check_installed("triton")
+    from torch_confmat._count.triton_launch import TritonBackend
+
+    return TritonBackend(required)
+
+
+class _Misplaced(Backend):
+    """A module may pass through a device on which it never counts, so only a batch is refused."""
+
+    def check_device(self, device: torch.device) -> None:
+        raise ValueError(f"backend='numba' counts on the CPU, but the metric is on {device}. Use backend='auto'.")

@@ -1,0 +1,1 @@
+"""Results as text, pandas tables and matplotlib figures."""

@@ -1,0 +1,1 @@
+"""Reads what users pass, and refuses what is ambiguous. Nothing here counts."""

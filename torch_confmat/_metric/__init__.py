@@ -1,0 +1,1 @@
+"""The `torchmetrics.Metric` classes: their settings, state, sync and checkpoints."""

@@ -1,0 +1,77 @@
+"""What the trainers' adapters need of a metric, beyond what is public."""
+
+import contextlib
+from typing import Any
+
+import torch
+
+from torch_confmat._common.layout import faults_by_name
+from torch_confmat._inputs.labels import listed
+from torch_confmat._metric.binary_and_multilabel import BinaryConfusionMetrics, MultilabelConfusionMetrics
+from torch_confmat._metric.in_lightning import OneKey
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.settings import check_class_keys
+from torch_confmat._scores.thresholds import check_tunable
+from torch_confmat._tallies.roc_scores import Curves
+
+
+def check_metric(metric: object) -> None:
+    if not isinstance(metric, BaseConfusionMetrics):
+        raise TypeError(f"metric must be a torch_confmat metric, such as ConfusionMetrics(3), not {metric!r}.")
+
+
+def directions(metric: BaseConfusionMetrics[Any], per_class: bool = False) -> dict[str, bool]:
+    """Whether higher is better, by key. Without `per_class`, only for the scores that are logged as one number."""
+    names = metric._settings.names
+    return {key: name.higher_is_better for key, name in names.items() if per_class or not name.only_per_class}
+
+
+def keys_by_class(metric: BaseConfusionMetrics[Any], per_class: Any) -> list[str]:
+    """Which scores to log for each class too: all, none, or those named."""
+    settings = metric._settings
+    able = [key for key, name in settings.names.items() if name.row.by_class(settings.layout.kind)]
+    keys = able * bool(per_class) if isinstance(per_class, int | None) else listed(per_class, "per_class")
+    if not set(keys) <= set(able):
+        raise ValueError(f"per_class must be True, or some of these scores: {', '.join(able)}. It is {per_class!r}.")
+    if keys:
+        check_class_keys(settings.num_classes)
+    return keys
+
+
+def empty_copy(metric: BaseConfusionMetrics[Any]) -> BaseConfusionMetrics[Any]:
+    return metric._empty_copy()
+
+
+def is_ours(logged: Any) -> bool:
+    """Whether a logged value is one of these metrics, or one of its keys."""
+    return isinstance(logged, BaseConfusionMetrics | OneKey)
+
+
+def able_to_tune(metric: BaseConfusionMetrics[Any], score: Any) -> BaseConfusionMetrics[Any]:
+    """An empty copy whose results can answer `best_threshold(score)`."""
+    if not isinstance(metric, BinaryConfusionMetrics | MultilabelConfusionMetrics):
+        raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
+    twin = empty_copy(metric)
+    if Curves not in twin._settings.needs:
+        twin.curves = True
+    check_tunable(twin._settings.empty.parse(score))
+    return twin
+
+
+def raise_waiting_faults(metric: BaseConfusionMetrics[Any]) -> None:
+    """Raises if this rank's device has seen invalid values. This waits for the device, but not for other ranks."""
+    if not metric._state.on_host:
+        metric._refuse_misreading()
+        metric._object_to_tallied(faults_by_name(metric._state.faults()))
+
+
+def follow(metric: BaseConfusionMetrics[Any], device: torch.device) -> None:
+    """Moves a metric to the device. One that cannot count there, as a weighted one on MPS, stays where it is."""
+    with contextlib.suppress(ValueError):
+        metric.to(device)
+
+
+def update_from_anywhere(metric: BaseConfusionMetrics[Any], preds: Any, target: Any, **more: Any) -> None:
+    if metric.device.type == "cpu":
+        preds, target = (each.cpu() if isinstance(each, torch.Tensor) else each for each in (preds, target))
+    metric.update(preds, target, **more)

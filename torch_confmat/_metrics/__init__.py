@@ -1,1 +1,0 @@
-"""The `torchmetrics.Metric` lifecycle: state, sync and reset."""

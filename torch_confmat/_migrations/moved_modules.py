@@ -1,0 +1,57 @@
+"""Lets a pickle find its classes under the module names of earlier releases."""
+
+import importlib
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+# Each module that a released pickle can name, and where its classes are now. With None they are gone, and open as
+# plain holders of their fields.
+MOVED = {
+    "_counting.batch": "_inputs.batch",
+    "_counting.layout": "_common.layout",
+    "_metrics.entities": "_metric.entities",
+    "_metrics.multiclass": "_metric.multiclass",
+    "_metrics.thresholded": "_metric.binary_and_multilabel",
+    "_metrics.sync": "_metric.sync",
+    "_result.runs": "_compare_runs.runs",
+    "_result.run_sets": "_compare_runs.load_runs",
+    "_statistics.by_group": "_scores.group_scores",
+    "_statistics.changes": "_scores.changes",
+    "_statistics.counts": "_scores.cells",
+    "_statistics.curves": "_scores.curve_points",
+    "_statistics.names": "_scores.parse_name",
+    "_statistics.operating_points": "_scores.operating_points",
+    "_statistics.own_scores": "_scores.custom",
+    "_statistics.paired": "_uncertainty.paired_tests",
+    "_statistics.record": "_scores.record",
+    "_statistics.regressions": "_compare_runs.gate",
+    "_statistics.runs": "_compare_runs.run_statistics",
+    "_statistics.scorer": "_scores.averaging",
+    "_statistics.scores": "_scores.score_table",
+    "_tallies.curves": "_tallies.roc_scores",
+    "_tallies.groups": "_tallies.per_group",
+    "_statistics.grouped": None,
+    "_tallies.ranks": None,
+}
+_GONE_FOLDERS = ("_counting", "_metrics", "_statistics")
+
+
+class _Moved(ModuleType):
+    """Imports the new module when a pickle asks for one of its names."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # `inspect` asks every loaded module for these
+            raise AttributeError(name)
+        now = MOVED[self.__name__.removeprefix("torch_confmat.")]
+        if now is not None:
+            return getattr(importlib.import_module(f"torch_confmat.{now}"), name)
+        if name in ("Grouped", "Ranks"):
+            return SimpleNamespace
+        raise AttributeError(name)
+
+
+def register() -> None:
+    for old in (*_GONE_FOLDERS, *MOVED):
+        name = f"torch_confmat.{old}"
+        sys.modules[name] = _Moved(name) if old in MOVED else ModuleType(name)

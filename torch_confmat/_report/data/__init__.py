@@ -1,0 +1,1 @@
+"""Turns a result into the plain data of the report's panels."""

@@ -1,0 +1,204 @@
+"""What differs between two results, with classes matched by name."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from torch_confmat._common.layout import Layout
+from torch_confmat._inputs.ids import Key
+from torch_confmat._scores.averaging import divide
+from torch_confmat._scores.cells import Counts
+from torch_confmat._scores.group_scores import over_folds, value
+from torch_confmat._scores.record import Record, describe_threshold, largest
+from torch_confmat._scores.score_table import of_counts
+from torch_confmat._tallies.row_facts import NotKept
+
+NO_TEST = (
+    "No change is marked significant: on the same samples that depends on which ones changed, and two matrices do not "
+    "say. Count both with keep_samples=True for a paired test."
+)
+
+
+class PairedTest(NamedTuple):
+    """`difference` is after less before, from `low` to `high`. The p-value is two-sided.
+
+    `fixed` and `broken` are the ids that became right and wrong; with `cluster`, the groups that got better and worse.
+    """
+
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    method: str
+    fixed: list[Key]
+    broken: list[Key]
+
+    def __repr__(self) -> str:
+        return (
+            f"PairedTest(difference={self.difference:+.4f}, low={self.low:+.4f}, high={self.high:+.4f}, p_value="
+            f"{self.p_value:.2g}, method={self.method!r}, "
+            f"fixed=<{len(self.fixed):,} ids>, broken=<{len(self.broken):,} ids>)"
+        )
+
+
+class ScoreChange(NamedTuple):
+    before: float
+    after: float
+    change: float
+
+
+class ClassChange(NamedTuple):
+    """Of one class's F1."""
+
+    name: str
+    before: float
+    after: float
+    change: float
+
+
+class ConfusionChange(NamedTuple):
+    """`change` is `after` less `before`, once `before` is scaled to the later size of the actual class."""
+
+    actual: str
+    predicted: str
+    before: int | float
+    after: int | float
+    change: float
+
+
+@dataclass(frozen=True)
+class Changes:
+    scores: dict[str, ScoreChange]
+    gained: list[ClassChange]
+    lost: list[ClassChange]
+    grew: list[ConfusionChange]
+    shrank: list[ConfusionChange]
+    only_before: list[str]
+    only_after: list[str]
+    notes: list[str]
+    test: PairedTest | None = None
+    tested: str = ""  # the name of its score
+
+
+def scored_like(before: Record, after: Record) -> Record:
+    """So that a changed setting does not pass for a changed model."""
+    policy = replace(before.policy, zero_division=after.policy.zero_division, beta=after.policy.beta)
+    return replace(before, policy=policy)
+
+
+def changes(before: Record, after: Record, k: int, average: str) -> Changes:
+    if before.layout.kind != after.layout.kind:
+        raise ValueError(f"Cannot compare a {after.layout.kind} result with a {before.layout.kind} one.")
+    if before.policy.entities != after.policy.entities:
+        raise ValueError("Cannot compare counts of entities with counts of samples or tokens.")
+    before = scored_like(before, after)
+    asked = _asked_of_parts(before, after)
+    if after.layout.sparse and (before.layout, before.names) == (after.layout, after.names):
+        before, after = _seen_only(before, after)
+    old_names, new_names = before.all_names(), after.all_names()
+    moved = np.array([-1 if place is None else place for place in after.classes.places_of(before.classes)])
+    old = np.flatnonzero(moved >= 0)
+    new = moved[old]
+    if len(old) == 0:
+        raise ValueError("The two results share no class name. Give both the same class_names.")
+
+    notes = [NO_TEST]
+    if before.threshold and after.threshold and before.threshold != after.threshold:
+        was, now = (describe_threshold(each) for each in (before.threshold, after.threshold))
+        notes.append(f"The thresholds differ: {was} before, and {now} after.")
+    if len(old) < max(len(old_names), len(new_names)):
+        notes.append("The classes differ, so the overall scores are not over the same task.")
+    elif not np.allclose(_sizes(before)[old], _sizes(after)[new], rtol=1e-9, atol=0):
+        notes.append("The class sizes differ, so these are not the same samples. Earlier confusions are scaled to fit.")
+    if {moved[index] for index in before.policy.excluded} != set(after.policy.excluded):
+        notes.append("The two leave different classes out of their averages.")
+    if (np.diff(new) < 0).any() and after.layout.kind == "binary":
+        notes.append("The two take different classes as the positive one.")
+    elif (np.diff(new) < 0).any():
+        notes.append("The classes are in another order, which by itself changes the linear and quadratic kappa.")
+
+    pairs = {name: (before.score(name, average), after.score(name, average)) for name in of_counts(after.policy)}
+    scores = {name: ScoreChange(float(a), float(b), float(b - a)) for name, (a, b) in (pairs | asked).items()}
+    was_f1, now_f1 = before.score("f1", None)[old], after.score("f1", None)[new]
+
+    def classes(sign: int) -> list[ClassChange]:
+        return [
+            ClassChange(new_names[new[i]], float(was_f1[i]), float(now_f1[i]), float(now_f1[i] - was_f1[i]))
+            for i in largest(sign * (now_f1 - was_f1), k)
+        ]
+
+    grew, shrank = _confusions(before, after, moved, k)
+    only_before = [old_names[index] for index in np.flatnonzero(moved < 0)]
+    only_after = [new_names[index] for index in np.setdiff1d(np.arange(len(new_names)), new)]
+    return Changes(scores, classes(1), classes(-1), grew, shrank, only_before, only_after, notes)
+
+
+def _sizes(record: Record) -> np.ndarray:
+    """The support of each class. That of "(none)" is the model's doing, so it counts as one in every result."""
+    support = record.scorer.classes.support
+    return (
+        np.where(np.arange(len(support)) == record.policy.ignored, 1.0, support) if record.policy.entities else support
+    )
+
+
+def _asked_of_parts(before: Record, after: Record) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The scores beyond the usual ones that the later one was asked for, where both have them."""
+    found = {}
+    asked = list(after.asked_names().values())
+    for name in (*asked, *filter(None, (over_folds(after, each) for each in asked))):
+        if name.grouping or name.base not in of_counts(after.policy):
+            with contextlib.suppress(NotKept):
+                found[name.text] = value(before, before.own_version(name)), value(after, name)
+    return found
+
+
+def _seen_only(*records: Record) -> list[Record]:
+    """The same records without the classes that none of them has seen, so that the cost follows those that one has."""
+    policies = [record.policy for record in records]
+    named = [[0, *policy.excluded, policy.ignored or 0] for policy in policies]
+    kept = np.unique(np.concatenate([*named, *(c for r in records for c in (r.counts.actual, r.counts.predicted))]))
+    layout, names = Layout("multiclass", len(kept)), tuple(map(records[0].name, kept.tolist()))
+    found = []
+    for record, policy in zip(records, policies, strict=True):
+        index = kept.searchsorted(record.counts.actual) * len(kept) + kept.searchsorted(record.counts.predicted)
+        ignored = None if policy.ignored is None else int(kept.searchsorted(policy.ignored))
+        policy = replace(policy, ignored=ignored, excluded=tuple(kept.searchsorted(policy.excluded).tolist()))
+        found.append(Record(Counts(layout, index, record.counts.values, places=kept), names, policy))
+    return found
+
+
+def _confusions(before: Record, after: Record, moved: np.ndarray, k: int) -> list[list[ConfusionChange]]:
+    """Lists the confusions that grew and those that shrank, among the classes that both results have."""
+    old, new, side = before.counts, after.counts, after.layout.side
+    shared = np.zeros(after.layout.size, bool)
+    shared[moved[moved >= 0]] = True
+    if after.multilabel:
+        old_cells, old_kept, new_kept = moved[old.label] * 4 + old.index % 4, moved[old.label] >= 0, shared[new.label]
+    else:
+        old_cells = moved[old.actual] * side + moved[old.predicted]
+        old_kept = (moved[old.actual] >= 0) & (moved[old.predicted] >= 0)
+        new_kept = shared[new.actual] & shared[new.predicted]
+    old_kept &= ~old.right
+    new_kept &= ~new.right
+
+    cells = np.union1d(old_cells[old_kept], new.index[new_kept])
+    was, now = np.zeros(len(cells), old.values.dtype), np.zeros(len(cells), new.values.dtype)
+    was[np.searchsorted(cells, old_cells[old_kept])] = old.values[old_kept]
+    now[np.searchsorted(cells, new.index[new_kept])] = new.values[new_kept]
+    old_support = np.zeros_like(new.sums.support)
+    old_support[moved[moved >= 0]] = old.sums.support[moved >= 0]
+    # A class that was absent before has no rate to compare with: NaN, which ranks nowhere.
+    scale = divide(new.sums.support, old_support).ravel()
+    if after.policy.entities:
+        scale[after.policy.ignored] = 1
+    change = now - was * scale[cells // side]
+    change[np.abs(change) <= 1e-9 * now] = 0
+    return [
+        [
+            ConfusionChange(*after.cell_names(int(cells[i])), was[i].item(), now[i].item(), float(change[i]))
+            for i in largest(sign * change, k)
+        ]
+        for sign in (1, -1)
+    ]

@@ -1,1 +1,0 @@
-"""Scores and intervals, as pure functions of the counts."""

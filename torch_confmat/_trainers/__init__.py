@@ -1,0 +1,1 @@
+"""The parts of the Lightning callback and of the Hugging Face adapter."""

@@ -1,0 +1,101 @@
+"""Ids, groups and weights for Hugging Face's `Trainer`, which passes on none: columns in a data set's order."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torch_confmat._inputs import dataframes
+from torch_confmat._inputs.labels import listed
+from torch_confmat._metric.metric import BaseConfusionMetrics, takes_groups, takes_ids
+
+_USE = "first give its columns to this function's use(), or give each column as a mapping from the data sets' names."
+
+
+class Columns:
+    """Those of one data set, dealt out batch by batch."""
+
+    def __init__(
+        self, metric: BaseConfusionMetrics[Any], ids: Any = None, groups: Any = None, weight: Any = None
+    ) -> None:
+        if ids is not None and not takes_ids(metric):
+            raise ValueError("`ids` has no use here. Construct the metric with keep_samples=True or keep_mistakes=k.")
+        for name, given, wanted in (("weight", weight, metric.weighted), ("groups", groups, takes_groups(metric))):
+            if (given is not None) != wanted:
+                raise ValueError(
+                    f"The Trainer passes on no {name}, so they come as a column: compute_metrics(metric, {name}=...) "
+                    f"goes with a metric that has {'weighted=True' if name == 'weight' else 'group_by'}."
+                )
+        several = dataframes.named_columns(groups)
+        columns = {"ids": ids, "weight": weight}
+        columns |= {"groups": groups} if several is None else {f"by {name}": several[name] for name in several}
+        self._columns = {name: _sliceable(column) for name, column in columns.items() if column is not None}
+        self._numbered, self.matter = takes_ids(metric), takes_ids(metric) or bool(self._columns)
+        self._earlier_labels: int | None = None
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._rows = self._labels = 0
+
+    def next_rows(self, count: int, labels: Tensor) -> dict[str, Any]:
+        """Gives the next rows as arguments of `update`. The labels show whether the data set is still the same."""
+        rows = slice(self._rows, self._rows + count)
+        self._rows = rows.stop
+        self._check_lengths(finished=False)
+        if self._columns:
+            self._labels = zlib.crc32(labels.cpu().double().numpy().tobytes(), self._labels)
+        given = {name: column[rows] for name, column in self._columns.items()}
+        groups = {name[3:]: given.pop(name) for name in self._columns if name.startswith("by ")}
+        numbered = {"ids": np.arange(rows.start, rows.stop)} if self._numbered else {}
+        return numbered | given | ({"groups": groups} if groups else {})
+
+    def finish(self, labels_vary: bool) -> None:
+        """Ends an evaluation. `labels_vary` if the data set gets other labels each time, as under random masking."""
+        self._check_lengths(finished=True)
+        if self._columns and not labels_vary and self._earlier_labels not in (None, self._labels):
+            raise ValueError(
+                "The labels differ from the last evaluation's, but ids, groups and weight are the same columns. For "
+                f"another data set, {_USE} If only the labels have changed, give use() the same columns again."
+            )
+        self._earlier_labels = self._labels
+
+    def _check_lengths(self, finished: bool) -> None:
+        for name, column in self._columns.items():
+            if len(column) < self._rows or (finished and len(column) > self._rows):
+                raise ValueError(
+                    f"The column {name.replace('by ', 'of groups ', 1)} has {len(column):,} entries, but the "
+                    f"evaluation has {'' if finished else 'at least '}{self._rows:,} rows. For another data set, {_USE}"
+                )
+
+
+def by_data_set(metric: BaseConfusionMetrics[Any], given: Mapping[str, Any]) -> dict[str | None, Columns]:
+    """Under None if the columns are not given by data set."""
+
+    def names_data_sets(column: Any) -> bool:
+        return isinstance(column, Mapping) and not set(column) & set(metric.group_by)
+
+    names = dict.fromkeys(name for column in given.values() if names_data_sets(column) for name in column)
+    return {
+        name: Columns(metric, **{key: each.get(name) if names_data_sets(each) else each for key, each in given.items()})
+        for name in names or [None]
+    }
+
+
+def of_evaluation(columns: Mapping[str | None, Columns], prefix: str) -> Columns:
+    """The Trainer's prefix is "eval_news" for the data set "news", and "eval" or "test" for one with no name."""
+    if None in columns:
+        return columns[None]
+    fitting = [name for name in columns if f"_{prefix}".endswith(f"_{name}")]
+    if not fitting:
+        raise ValueError(
+            f"There are columns for {', '.join(map(repr, columns))}, but this evaluation is {prefix!r}. Add its "
+            "columns under that name."
+        )
+    return columns[max(fitting, key=lambda name: len(str(name)))]
+
+
+def _sliceable(column: Any) -> Any:
+    """Converts a column so that it is sliced by position, whatever a pandas index says."""
+    return column if isinstance(column, Tensor | np.ndarray) else listed(column, "A column")

@@ -1,0 +1,61 @@
+"""Thresholds that were tuned on validation. Each belongs to the weights that it was tuned for."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from torch_confmat._result.matrix import ConfusionMatrix
+
+NOT_TUNED = (
+    "No threshold has been tuned for these weights. Run validate first, or pass a ckpt_path that was saved after a "
+    "validation. To test at the metric's own threshold, leave tune_threshold out."
+)
+
+
+class Tuner:
+    def __init__(self, score: Any) -> None:
+        self.score = score
+        self.by_weights: dict[str | None, Any] = {}  # by fingerprint
+        self._last: dict[str, Any] = {}
+        self._of_checkpoint: Any = None
+
+    def tune(self, result: ConfusionMatrix, weights: str | None) -> Any:
+        """A label with only positives, or only negatives, says nothing of its threshold, and keeps the one it had."""
+        telling = (result.counts.sum(-1) > 0).all(-1).numpy()
+        before = self.by_weights.get(weights, result.threshold)
+        if not telling.any():
+            return before
+        try:
+            found = np.where(telling, result.best_threshold(self.score), np.array(before)).tolist()
+        except ValueError as error:
+            warnings.warn(f"Could not tune the threshold: {error} The run goes on.", stacklevel=2)
+            return before
+        self._last = {"threshold": found, "tuned_for": weights}
+        if weights is not None:
+            self.by_weights[weights] = found
+        return found
+
+    def threshold_for(self, weights: str | None, former: str | None, from_checkpoint: bool) -> Any:
+        """Looks up these weights' threshold. `former` is the fingerprint that an earlier release gave them."""
+        if not (from_checkpoint and self._of_checkpoint is not None):
+            return self.by_weights.get(weights, self.by_weights.get(former))
+        if weights is not None:
+            self.by_weights[weights] = self._of_checkpoint
+        return self._of_checkpoint
+
+    def state(self) -> dict[str, Any]:
+        return {"threshold": None} | self._last
+
+    def restore(self, state: Mapping[str, Any], step: int) -> None:
+        """Loads a checkpoint's threshold.
+
+        One tuned at its own step holds even if the weights are cast or sharded anew.
+        """
+        threshold, rows = state.get("threshold"), [row for row in state.get("history", ()) if "threshold" in row]
+        last = rows[-1] if rows else {}
+        self._of_checkpoint = threshold if (last.get("step"), last.get("threshold")) == (step, threshold) else None
+        self._last = {key: state[key] for key in ("threshold", "tuned_for") if key in state}
+        if state.get("tuned_for"):
+            self.by_weights.setdefault(state["tuned_for"], threshold)

@@ -1,0 +1,1 @@
+"""Confidence intervals and paired tests. Loaded on first use."""

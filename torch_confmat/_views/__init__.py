@@ -1,1 +1,0 @@
-"""Text, figures and pages, drawn from plain data."""
