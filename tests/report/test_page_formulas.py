@@ -7,9 +7,11 @@ import pytest
 
 from torch_confmat import evaluate
 from torch_confmat._report.data import threshold_panel
+from torch_confmat._report.data.formulas import IN_JAVASCRIPT
+from torch_confmat._scores.averaging import ClassRatio
 from torch_confmat._scores.score_table import SCORES
 
-OF_COUNTS = [name for name, row in SCORES.items() if not row.needs]
+OF_COUNTS = sorted(IN_JAVASCRIPT)
 ROWS = 60
 READ = """view => {
     const shown = derive(runData, view);
@@ -105,3 +107,11 @@ def test_with_too_many_scores_it_counts_exactly_at_the_nearest_threshold_that_it
     assert used == pytest.approx(0.3, abs=0.02)
     assert cells == np.bincount(2 * target + (scores.astype(float) > used)).tolist()
     assert "counts at the nearest" in page.locator("#threshold").text_content()
+
+
+def test_a_new_score_with_no_twin_says_that_it_stays_at_the_counted_threshold(visit, monkeypatch):
+    monkeypatch.setitem(SCORES, "fdr", ClassRatio(lambda sums, beta: (sums.fp, sums.predicted)))
+    given = {"task": "binary", "from_logits": False, "curves": True, "scores": ["fdr", "precision"]}
+    page = visit(evaluate(preds=[0.2, 0.6, 0.9], target=[0, 0, 1], **given), hash="threshold=0.7")
+    assert page.locator(".big").all_text_contents() == ["0.5000", "1.0000"]
+    assert page.locator("#headline .caveat").all_text_contents() == ["at threshold 0.5"]

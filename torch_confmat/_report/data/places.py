@@ -7,11 +7,11 @@ import numpy as np
 
 from torch_confmat._display.class_order import most_confused
 from torch_confmat._inputs.ids import SAMPLE
+from torch_confmat._report.data.formulas import has_formula
 from torch_confmat._report.data.json_numbers import amounts
 from torch_confmat._scores.group_scores import ByGroup, telling_score
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
-from torch_confmat._scores.score_table import SCORES
 
 MAX_CLASSES = 10_000
 MAX_GROUPS, _GROUPS_IN_A_HURRY = 200, 50
@@ -71,7 +71,7 @@ def _worst_by_class(groups: ByGroup, score: Name) -> dict[int, list[int]]:
     record = groups.record
     if groups.count * record.layout.size > _MOST_CLASS_SCORES:
         return {}
-    if score.row.needs or SCORES.get(score.base) is not score.row or not score.row.by_class(record.layout.kind):
+    if not (has_formula(score) and score.row.by_class(record.layout.kind)):
         score = record.parse("recall")
     values = groups.each(score._replace(average=None)) * (1 if score.row.higher_is_better else -1)
     cells, found = groups.counts.cells, {}

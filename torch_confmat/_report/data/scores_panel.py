@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch_confmat._display import group_table, summary
+from torch_confmat._report.data.formulas import has_formula
 from torch_confmat._report.data.json_numbers import figure, figures, interval
 from torch_confmat._report.data.places import Places
 from torch_confmat._scores.custom import OwnRow
 from torch_confmat._scores.group_scores import asked_values, clustering, over_folds, value
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
-from torch_confmat._scores.score_table import SCORES
 from torch_confmat._tallies.per_group import Groupings
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import NotKept
@@ -26,7 +26,6 @@ RESAMPLED, RESAMPLED_IN_A_HURRY = 50_000, 500
 
 def described(record: Record, key: str, name: Name) -> dict[str, Any]:
     """Describes a score for the page. `formula` is its name in scores.js, or None if only Python can work it out."""
-    of_counts = SCORES.get(name.base) is name.row and not name.row.needs
     about = name.text if name.text != key else ""
     by_class = name.row.by_class(record.layout.kind)
     if by_class and name.average and record.layout.kind != "binary" and f"_{name.average}" not in name.text:
@@ -34,7 +33,7 @@ def described(record: Record, key: str, name: Name) -> dict[str, Any]:
     return {
         "key": key,
         "about": about,
-        "formula": name.base if of_counts and not name.grouping else None,
+        "formula": name.base if has_formula(name) and not name.grouping else None,
         "column": name.base if by_class else None,
         "average": name.average,
         "higherIsBetter": name.higher_is_better,

@@ -74,12 +74,14 @@ def _plain_tensors(value: Any) -> Iterator[Tensor]:
 def _sums(tensor: Tensor) -> Tensor:
     """Each row's bits times fixed odd numbers, summed as int64. Overflow wraps, so every device gives the same."""
     values, factors, found = tensor.reshape(-1), _factors(tensor.device), []
+    scratch = factors[:0]  # reused, since fresh memory for each part can triple the time
     for part in values.split(_ROW * (_ROWS_ON_HOST if values.is_cpu else _ROWS_ON_DEVICE)):
         part = part.float() if part.dtype in (torch.float16, torch.bfloat16) else part  # as when it is loaded
         words = part.contiguous().view(torch.uint8 if part.itemsize < 4 else torch.int32)
         width = min(_ROW, len(words)) if len(values) <= _ROW else _ROW
         words = pad(words, (0, -len(words) % width)) if len(words) % width else words
-        found.append(words.view(-1, width).long().mul_(factors[:width]).sum(1))
+        scratch = scratch if len(scratch) >= len(words) else factors.new_empty(len(words))
+        found.append(scratch[: len(words)].copy_(words).view(-1, width).mul_(factors[:width]).sum(1))
     return found[0] if len(found) == 1 else torch.cat(found)
 
 
