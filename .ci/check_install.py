@@ -1,4 +1,4 @@
-"""Installs a built wheel and the git URL outside the checkout, with and without extras, and runs the README's plain loop.
+"""Installs a built wheel and the git URL outside the checkout, with and without extras, and runs the README's loop.
 
 The argument is the requirement for torch. The git URL installs the last commit.
 """

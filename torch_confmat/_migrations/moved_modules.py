@@ -8,6 +8,15 @@ from typing import Any
 # Each module that a released pickle can name, and where its classes are now. With None they are gone, and open as
 # plain holders of their fields.
 MOVED = {
+    "_adapters.keys": "_trainers.shared.monitors",
+    "_adapters.logbook": "_trainers.lightning.logbook",
+    "_adapters.origin": "_trainers.shared.origin",
+    "_adapters.padding": "_steps.padding",
+    "_adapters.reporting": "_trainers.shared.reporting",
+    "_adapters.streams": "_trainers.lightning.step_outputs",
+    "_adapters.trainer_columns": "_trainers.huggingface.dataset_columns",
+    "_adapters.training": "_trainers.lightning.train_stage",
+    "_adapters.tuning": "_trainers.lightning.tuning",
     "_counting.batch": "_inputs.batch",
     "_counting.layout": "_common.layout",
     "_metrics.entities": "_metric.entities",
@@ -34,7 +43,8 @@ MOVED = {
     "_statistics.grouped": None,
     "_tallies.ranks": None,
 }
-_GONE_FOLDERS = ("_counting", "_metrics", "_statistics")
+_RENAMED = {"Judge": "Monitor"}
+_GONE_FOLDERS = ("_adapters", "_counting", "_metrics", "_statistics")
 
 
 class _Moved(ModuleType):
@@ -45,7 +55,7 @@ class _Moved(ModuleType):
             raise AttributeError(name)
         now = MOVED[self.__name__.removeprefix("torch_confmat.")]
         if now is not None:
-            return getattr(importlib.import_module(f"torch_confmat.{now}"), name)
+            return getattr(importlib.import_module(f"torch_confmat.{now}"), _RENAMED.get(name, name))
         if name in ("Grouped", "Ranks"):
             return SimpleNamespace
         raise AttributeError(name)
