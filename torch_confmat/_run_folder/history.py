@@ -134,8 +134,12 @@ class History:
 
     def _thin(self, name: str) -> None:
         record = self._load(name) if self._known[name].has_matrix else None
-        if record and ((lighter := thinned(record)) is not record or self._folder.pictures(name)):
+        if record is None:
+            return
+        if (lighter := thinned(record)) is not record or self._folder.pictures(name):
             self._folder.rewrite(name, self._known[name], lighter)
+        else:  # its frame holds nothing bulky, so it need not be drawn again
+            self._open_whole.discard(name)
 
     def _keep_sums(self, name: str, record: Record | None) -> None:
         self._sums[name] = "", ""

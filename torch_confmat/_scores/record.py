@@ -10,6 +10,7 @@ import numpy as np
 
 from torch_confmat._common.layout import FAULT_NAMES, FIRST_CELL, Layout
 from torch_confmat._inputs.class_names import NONE, Classes
+from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._scores import parse_name
 from torch_confmat._scores.averaging import Policy, Scorer, divide
 from torch_confmat._scores.cells import Counts
@@ -164,6 +165,11 @@ class Record:
     def scored_groupings(self) -> list[str]:
         """Without "sample" if its ids repeat, which leaves its groups with no scores."""
         return [name for name in self.groupings if not self.part(Groupings).by_name[name].repeats]
+
+    def groups_are_ids(self, grouping: str) -> bool:
+        """Whether each group is one row, named by the id that the user gave it."""
+        by_sample = grouping == SAMPLE and SAMPLE in self.scored_groupings
+        return by_sample and not self.part(Groupings).by_name[SAMPLE].numbered
 
     def policy_in_groups(self, ignore_empty: bool) -> Policy:
         if ignore_empty:

@@ -84,10 +84,11 @@ def _samples(places: Places, after: Record, before: Record) -> tuple[dict[str, A
     for key, changed, wrong in (("broken", right_before & ~right_now, now), ("fixed", right_now & ~right_before, was)):
         every = np.flatnonzero(changed & (weights > 0))
         listed = every[chosen(wrong[every], MAX_LISTED)]
+        answers = [after.cell_names(cell) for cell in wrong[listed].tolist()]
         found[key] = {
             "ids": [*map(str, ids[rows[listed]].tolist())],
-            "mistakes": [after.cell_names(cell) for cell in wrong[listed].tolist()],
-            "cells": [_on_page(places, *after.cell_names(cell)) for cell in wrong[listed].tolist()],
+            "mistakes": answers,
+            "cells": [_on_page(places, *each) for each in answers],
             "groups": places.groups_of(rows[listed]),
             "totals": _totals(places, after, wrong[every], rows[every]),
         }

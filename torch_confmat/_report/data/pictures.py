@@ -13,7 +13,6 @@ from torch_confmat._common.extras import require
 from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._scores.record import Record
 from torch_confmat._tallies.mistakes import Mistakes
-from torch_confmat._tallies.per_group import Groupings
 from torch_confmat._tallies.samples import Samples
 
 MAX_PICTURES = 600
@@ -30,8 +29,7 @@ Pictures = dict[str, dict[str, str]]  # by id: an "image" as a data URL, or a "t
 
 def has_ids(record: Record) -> bool:
     """Whether there is anything to call `show` with."""
-    by_sample = SAMPLE in record.scored_groupings and not record.part(Groupings).by_name[SAMPLE].numbered
-    return by_sample or Samples in record.parts or Mistakes in record.parts or record.total == 0
+    return record.groups_are_ids(SAMPLE) or Samples in record.parts or Mistakes in record.parts or record.total == 0
 
 
 class Gallery:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._display.class_order import most_confused
-from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._report.data.formulas import has_formula
 from torch_confmat._report.data.json_numbers import amounts
 from torch_confmat._scores.group_scores import ByGroup, telling_score
@@ -35,7 +34,7 @@ class Places:
         chosen = [*dict.fromkeys(in_turns(order[:most].tolist(), *of_class.values()))]
         self.groups[groups.name] = order[np.isin(order, chosen)]
         self.worst_of_each_class[groups.name] = {int(self.of_class[at]): len(each) for at, each in of_class.items()}
-        if groups.name == SAMPLE and not groups.grouping.numbered:
+        if self.record.groups_are_ids(groups.name):
             self.ids_of_worst_rows = groups.keys[chosen].tolist()
 
     @property
