@@ -139,9 +139,14 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = ConfusionMatrix(*PETS).save(tmp_path / "result.json")
     code = """
 import resource, sys, torch, torch_confmat
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-torch_confmat.ConfusionMatrix(torch.ones(50, 50)).save(sys.argv[1])
+result, limits = torch_confmat.ConfusionMatrix(torch.ones(50, 50)), resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+try:
+    result.save(sys.argv[1])
+except OSError as error:
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)  # the limit would also cut this process's output
+    print(error)
 """
-    assert "File too large" in run("-c", code, path, check=False)
+    assert "File too large" in run("-c", code, path)
     assert ConfusionMatrix.load(path).counts.equal(torch.tensor(PETS[0]))
     assert list(tmp_path.iterdir()) == [path]

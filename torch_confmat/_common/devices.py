@@ -12,7 +12,8 @@ def is_host(device: torch.device) -> bool:
 
 
 def runs_triton(device: torch.device) -> bool:
-    return device.type == "cuda"
+    """Whether Triton can compile for it. For a card older than Volta it prints its failed code at length."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -22,7 +23,11 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 def send(value: Tensor, device: torch.device) -> Tensor:
     """The one way to a device. Only CUDA is not waited for: MPS may read a temporary after it has been freed."""
-    return value.to(device, non_blocking=device.type == "cuda")
+    if device.type != "cuda":
+        return value.to(device)
+    if value.is_pinned():  # the device would read it later, when the caller may have refilled it
+        value = torch.empty(value.shape, dtype=value.dtype, device="cpu", pin_memory=True).copy_(value)
+    return value.to(device, non_blocking=True)
 
 
 def zeros(size: int, weighted: bool, device: torch.device) -> Tensor:

@@ -1,10 +1,11 @@
 """One back end for each device, and the choice among them.
 
-`plain.Backend` counts in plain torch on any device, and is the reference for the others: `host.HostBackend` for the
-CPU, and `triton_backend.TritonBackend` for CUDA.
+`plain_torch.Backend` counts on any device, and is the reference for the others: `cpu.HostBackend` for the CPU, and
+`triton_launch.TritonBackend` for CUDA.
 """
 
 import contextlib
+import warnings
 
 import torch
 from torch.torch_version import TorchVersion
@@ -28,6 +29,9 @@ def check_installed(name: str) -> None:
 
 
 def choose(name: str, device: torch.device) -> Backend:
+    if name == "triton" and device.type == "cuda" and not devices.runs_triton(device):
+        warnings.warn("Triton needs a card of capability 7 or more, so plain torch counts on this one.", stacklevel=2)
+        return Backend()
     if name == "triton":
         return _triton(required=True)
     if devices.is_host(device):

@@ -64,7 +64,12 @@ def adder(batch: Batch, rules: Rules) -> Callable[[Batch, Tensor], bool]:
         return lambda batch, table: accumulate(batch, rules, table.numpy())
     ignore, count_rows = rules.ignore_index, numba_loops.count_rows
     fixed = _INFINITIES[preds.dtype], len(target), rules.layout.size, ignore is not None, ignore or 0
-    return lambda batch, table: count_rows(batch[0].data_ptr(), batch[1].data_ptr(), table.data_ptr(), *fixed)
+
+    def add(batch: Batch, table: Tensor) -> bool:
+        scores, labels = batch[0].data_ptr(), batch[1].data_ptr()  # 0 for a tensor without storage
+        return scores and labels and count_rows(scores, labels, table.data_ptr(), *fixed)  # type: ignore[return-value]
+
+    return add
 
 
 def rivals(scores: Tensor, actual: Tensor, most: int) -> np.ndarray:

@@ -27,6 +27,8 @@ class Zones(NamedTuple):
     verdicts: tuple[int, ...]
 
     def of(self, values: Tensor, rules: Rules, narrow: bool = False) -> Tensor:
+        if values.dtype == torch.bfloat16 and values.device.type not in ("cpu", "cuda"):  # MPS cannot search these
+            values = values.float()
         edges = rules.constant(self.edges, values.device, lambda: self.edges, values.dtype)
         return torch.bucketize(values.contiguous(), edges, out_int32=narrow)
 

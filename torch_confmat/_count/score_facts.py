@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_confmat._common.layout import FIRST_CELL
-from torch_confmat._inputs.batch import Batch, Rules, at_least_float32, least_probability
+from torch_confmat._inputs.batch import Batch, Rules, at_least_float32
 
 NAMES = ("rivals", "loss", "confidence", "margins")
 
@@ -27,8 +27,7 @@ def of(batch: Batch, slots: Tensor, rules: Rules, wanted: Set[str], top_k: int) 
             spread = (scores - top).nan_to_num_(0).exp_().sum(1, keepdim=True)
             found |= {"loss": behind + spread.log(), "confidence": spread.reciprocal()}
         elif wanted & {"loss", "confidence"}:
-            least = least_probability(scores.dtype)
-            found |= {"loss": -own.clamp(least, 1 - least).log(), "confidence": top}
+            found |= {"loss": -rules.clipped(own, scores.dtype).log(), "confidence": top}
     return {name: found[name].reshape(-1) for name in wanted}
 
 

@@ -60,7 +60,7 @@ class Arguments:
         )
         self._adjacent = adjacent
         blocks = triton.cdiv(triton.cdiv(inner, block), max(1, _MAX_PROGRAMS // rows))
-        self.grid = rows, triton.cdiv(inner, block * blocks)
+        self.grid = rows, triton.cdiv(inner, block * blocks), 1
 
         source = "scores" if batch.has_class_axis else "decisions" if preds.is_floating_point() else "labels"
         probabilities = source != "labels" and rules.from_logits is False

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from triton.compiler import CompiledKernel
 
 from torch_confmat._common.layout import CONFIDENCE_EDGES, FIRST_CELL
 from torch_confmat._count import reference, score_facts, triton_checks, triton_kernels, triton_tallies
@@ -19,10 +20,17 @@ _INTERPRETED = not isinstance(triton_kernels.count, triton.JITFunction)
 _HERE = contextlib.nullcontext()
 
 
-def launch(kernel: Any, grid: tuple[int, ...], device: int | None, *arguments: Any) -> None:
-    """Triton launches on the current device."""
+def launch(kernel: Any, grid: tuple[int, int, int], device: int | None, *arguments: Any) -> Any:
+    """Launches a kernel, and gives its compiled form if there is one.
+
+    Passing that form next time spares Triton's search by every argument, which takes longer than a small batch's count.
+    """
+    # Triton launches on the current device.
     with _HERE if device is None or device == torch.cuda.current_device() else torch.cuda.device(device):
-        kernel[grid](*arguments)
+        if isinstance(kernel, CompiledKernel):
+            kernel[grid](*arguments)
+            return kernel
+        return kernel[grid](*arguments, enable_fp_fusion=False)  # so that it rounds as plain torch does
 
 
 class TritonBackend(Backend):
@@ -47,7 +55,8 @@ class TritonBackend(Backend):
             return plainly(table)
         device, bins = table.device, max(32, triton.next_power_of_2(len(table))) * (how == "ranks")
         edges = rules.constant("bins", device, lambda: rounded_down(CONFIDENCE_EDGES), torch.float32)
-        grid, constants = (triton.cdiv(len(values), triton_tallies.BLOCK.value),), (how, rules.layout.side, bins)
+        grid = triton.cdiv(len(values), triton_tallies.BLOCK.value), 1, 1
+        constants = how, rules.layout.side, bins
 
         def add_to(table: Tensor) -> None:
             launch(triton_tallies.add_values, grid, device.index, table, values, slots, edges, len(values), *constants)
@@ -60,6 +69,11 @@ class TritonBackend(Backend):
         (add_to if triton_checks.passes((constants, slots.dtype), device, agrees, self._required) else plainly)(table)
 
 
+def _has_storage(tensor: Tensor | None) -> bool:
+    """A kernel that is handed address 0 ends the job. Meta tensors are for counting launches, and reach no device."""
+    return tensor is None or tensor.data_ptr() != 0 or tensor.is_meta
+
+
 class _Counter:
     def __init__(self, batch: Batch, rules: Rules, job: Job, required: bool) -> None:
         self._rules, self._required, self._device = rules, required, batch.target.device
@@ -67,6 +81,7 @@ class _Counter:
         self._job = job = job._replace(slots=job.slots or rules.weighted)
         self._arguments = Arguments(batch, rules, job)
         self._plain = Backend().prepare(batch, rules, job)
+        self._kernel = triton_kernels.count
         self._passed = [False, False]  # the kernel's loop for any strides, and its loop for packed batches
 
         narrow = job.facts and not (rules.weighted or rules.layout.sparse)
@@ -78,6 +93,8 @@ class _Counter:
 
     def count(self, batch: Batch, table: Tensor | None, refuse: Refuse) -> Found:
         inputs, packed = self._arguments.of(batch)
+        if not all(map(_has_storage, inputs)):
+            return self._plain(batch, table, refuse)
         if not self._passed[packed]:
             variant = self._arguments.variant, *self._outputs.items(), packed
             self._passed[packed] = triton_checks.passes(
@@ -96,7 +113,8 @@ class _Counter:
             found = {name: torch.empty(size, dtype=dtype, device=device) for name, dtype in self._outputs.items()}
             outputs = [found.get(name) for name in (self._slots, *score_facts.NAMES)]
         counts = table if weight is None else None
-        launch(triton_kernels.count, given.grid, device.index, *inputs, counts, *outputs, packed, *given.fixed)
+        compiled = launch(self._kernel, given.grid, device.index, *inputs, counts, *outputs, packed, *given.fixed)
+        self._kernel = compiled or self._kernel
         if weight is not None:
             reference.refuse_bad_weights(found["slots"].view(weight.shape), weight)
             if table is not None:

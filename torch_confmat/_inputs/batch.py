@@ -45,6 +45,15 @@ class Rules:
     def one(self, device: torch.device) -> Tensor:
         return self.constant("one", device, lambda: 1)
 
+    def clipped(self, shares: Tensor, given: torch.dtype) -> Tensor:
+        """Probabilities as the log loss clips them, if they came in the `given` dtype.
+
+        The bounds are tensors, because MPS caches a `clamp` by six decimals of a scalar bound (pytorch#167767).
+        """
+        least = least_probability(given)
+        bounds = self.constant(("clip", least), shares.device, lambda: (least, 1 - least), shares.dtype)
+        return shares.clamp(*bounds)
+
     @cached_property
     def classes(self) -> Classes:
         """As a batch has them."""

@@ -47,15 +47,29 @@ def is_list_of_tensors(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and all(isinstance(each, Tensor) for each in value)
 
 
+def _plain(value: Any) -> Tensor:
+    """The values of a subclass, in a plain tensor with storage. Only such a tensor may reach a kernel."""
+    if type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
+        # A subclass that only carries metadata, as MONAI's does, would track it through every operation.
+        return value.as_subclass(Tensor)
+    if hasattr(value, "full_tensor"):  # a DTensor
+        return _plain(value.full_tensor())
+    if hasattr(value, "wait"):  # the result of a collective that is still under way
+        return _plain(value.wait())
+    if value.is_nested:
+        return value
+    copy = torch.empty(value.shape, dtype=value.dtype, device=value.device)
+    copy.copy_(value.detach())
+    return copy
+
+
 def _converted(name: str, value: Any) -> Tensor:
     refuse_masked(name, value)
     if isinstance(value, Tensor):
-        # A subclass that only carries metadata, as MONAI's does, would track it through every operation.
-        plain = type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
-        return value.as_subclass(Tensor) if plain else value
+        return _plain(value)
     try:
         if is_list_of_tensors(value):
-            return torch.stack(list(value))
+            return _plain(torch.stack(list(value)))
         # Through NumPy, so that Python floats keep their precision and reversed or read-only arrays are accepted.
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # numbers in a table of mixed or nullable columns

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from torch_confmat._common.layout import DIGIT_BITS, FINITE, FIRST_DIGIT, INFINITE
-from torch_confmat._inputs.batch import least_probability
 from torch_confmat._tallies.base import Buffer, Entries, OfOneFact, weighed
 from torch_confmat._tallies.row_facts import Request, Rows, actual, fact, probabilities, scores
 
@@ -43,8 +42,8 @@ def loss(rows: Rows) -> Tensor:
     given, multiclass = scores(rows), rows.rules.multiclass
     if not rows.rules.from_logits:
         share = _of_actual(given, rows) if multiclass else torch.where(actual(rows) == 1, given, 1 - given)
-        least = least_probability(given.dtype if rows.batch is None else rows.batch.preds.dtype)
-        return -_each("log", _precise(share).clamp(least, 1 - least))
+        dtype = given.dtype if rows.batch is None else rows.batch.preds.dtype
+        return -_each("log", rows.rules.clipped(_precise(share), dtype))
     if not multiclass:
         against = _precise(torch.where(actual(rows) == 1, -given, given))
         return against.clamp(min=0) + _each("log1p", _each("exp", -against.abs()))
