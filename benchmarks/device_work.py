@@ -116,6 +116,7 @@ def steps() -> dict[str, Step]:
         "with everything on": Step(everything_on(10), rows, {"ids": rows[1], "groups": rows[1]}),
         "`forward`, 256 x 10": Step(ConfusionMetrics(10), rows, forward=True),
         "`forward`, 256 x 1,000": Step(ConfusionMetrics(1000), rows_of(256, 1000), forward=True),
+        "binary `forward`, 256": Step(BinaryConfusionMetrics(from_logits=True), (empty(256), rows[1]), forward=True),
         "the loss of 4,096 x 4,000": Step(
             ConfusionMetrics(4000, from_logits=True, scores="log_loss"), rows_of(4096, 4000)
         ),

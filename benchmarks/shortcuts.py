@@ -17,7 +17,7 @@ from torch_confmat._count import numba_loops
 def prefetch_rows() -> list[list[str]]:
     without: dict[str, Any] = {"__name__": __name__}
     exec(inspect.getsource(numba_loops), without)
-    without["_prefetch"] = numba.njit(lambda array, index: None)  # before any loop is compiled
+    without["prefetch"] = numba.njit(lambda array, index: None)  # before any loop is compiled
 
     bits, found = CASES[1].batch()[0].numpy().view(np.int32).ravel(), np.empty(256, np.int32)
     labels, target = (each.numpy().ravel() for each in CASES[3].batch())

@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import torch
+from torchmetrics.classification import MulticlassAccuracy
 
 from benchmarks import contenders
 from benchmarks.contenders import VOID, Case
@@ -39,8 +40,10 @@ def speed(threads: int, dtype: torch.dtype, every_peer: bool = False) -> None:
     for case, times in results.items():
         best = min((name for name in PEERS if name in times), key=times.__getitem__)
         ours = [f"{duration(times[name])}, {times[best] / times[name]:.1f}x" for name in BACKENDS]
-        rows.append([case, f"{duration(times[best])} ({best})", *ours, duration(times["read"])])
-    table(f"update: {threads} thread(s), {dtype}", ["Batch", "Fastest peer", "With numba", "Without", "One read"], rows)
+        reads = f"{times['numba'] / times['read']:.2f} of {duration(times['read'])}"
+        rows.append([case, f"{duration(times[best])} ({best})", *ours, reads])
+    head = ["Batch", "Fastest peer", "With numba", "Without", "With numba, in reads of the batch"]
+    table(f"update: {threads} thread(s), {dtype}", head, rows)
     if every_peer:
         rows = [[case, *(duration(t[name]) if name in t else "-" for name in PEERS)] for case, t in results.items()]
         table("Every peer in that run", ["Batch", *PEERS], rows)
@@ -54,17 +57,19 @@ def forward() -> None:
         metrics = {name: ConfusionMetrics(case.classes, backend=name) for name in BACKENDS}
         metrics["checks"] = contenders.torchmetrics_collection(case.classes)
         metrics["no checks"] = contenders.torchmetrics_collection(case.classes, validate=False)
+        metrics["accuracy"] = MulticlassAccuracy(case.classes, average="micro", validate_args=False)
         theirs = metrics["checks"](*batch)
         for name, value in metrics["numba"](*batch).items():
             torch.testing.assert_close(value.float(), theirs[name])
         times = race({name: lambda metric=metric: metric(*batch) for name, metric in metrics.items()})
+        peers = [times[name] for name in ("checks", "no checks", "accuracy")]
         ours = [
-            f"{duration(times[n])}, {times['checks'] / times[n]:.1f}x ({times['no checks'] / times[n]:.1f}x)"
-            for n in BACKENDS
+            f"{duration(times[name])}: " + ", ".join(f"{peer / times[name]:.1f}x" for peer in peers)
+            for name in BACKENDS
         ]
-        return [case, f"{duration(times['checks'])} ({duration(times['no checks'])})", *ours]
+        return [case, *map(duration, peers), *ours]
 
-    head = ["Batch", "torchmetrics collection (no checks)", "With numba", "Without"]
+    head = ["Batch", "torchmetrics collection", "No checks", "Its unchecked accuracy alone", "With numba", "Without"]
     table("forward: 1 thread", head, map(row, CASES[:2]))
 
 

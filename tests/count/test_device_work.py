@@ -76,7 +76,13 @@ def test_launches_bytes_and_scratch():
     found = measured("bincount")
     most = {"256 x 10": 8, "with `ignore_index` and a mask": 10, "with kept mistakes": 20, "with everything on": 25}
     most |= {"`forward`, 256 x 10": 45, "`forward`, 256 x 1,000": 45, "the loss of 4,096 x 4,000": 100}
-    most |= {"with top-5": 100, "with ECE": 100, "with the loss": 100, "with all three": 150}
+    most |= {
+        "binary `forward`, 256": 45,
+        "with top-5": 100,
+        "with ECE": 100,
+        "with the loss": 100,
+        "with all three": 150,
+    }
     assert {name: found[name].launches for name in most if not 0 < found[name].launches <= most[name]} == {}
     assert 1 < found["scores 4 x 19 x 512 x 512"].moved < 1.8
     assert 1 < found["with all three"].scratch < 2
@@ -85,7 +91,7 @@ def test_launches_bytes_and_scratch():
 def test_only_cuda_is_not_waited_for():
     class Copies(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
-            return kwargs["non_blocking"]
+            return (kwargs or {}).get("non_blocking", False)
 
     value, places = torch.zeros(1), [torch.device(name) for name in ("cuda", "mps", "cpu")]
     with Copies():

@@ -40,7 +40,7 @@ def compiled(function, key, architecture=90):
         (at,): [["tt.divisibility", 16]] for at, (kind, value) in enumerate(key) if kind != "constexpr" and value == "D"
     }
     source = ASTSource(function, {name: kind for name, (kind, _) in pairs.items()}, constants, aligned)
-    kernel = triton.compile(source, GPUTarget("cuda", architecture, 32))
+    kernel = triton.compile(source, GPUTarget("cuda", architecture, 32), {"enable_fp_fusion": False})
     ptx = kernel.asm["ptx"]
     with tempfile.NamedTemporaryFile() as file:
         file.write(kernel.asm["cubin"])

@@ -8,7 +8,7 @@ import pytest
 from torch_confmat import evaluate
 from torch_confmat._report.data import threshold_panel
 from torch_confmat._report.data.formulas import IN_JAVASCRIPT
-from torch_confmat._scores.averaging import ClassRatio
+from torch_confmat._scores.score_rows import ClassRatio
 from torch_confmat._scores.score_table import SCORES
 
 OF_COUNTS = sorted(IN_JAVASCRIPT)

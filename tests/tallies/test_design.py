@@ -11,7 +11,7 @@ from sklearn.metrics import confusion_matrix, roc_auc_score, roc_curve, top_k_ac
 from tests.count.test_no_wait import Outputs
 from tests.support import fed, noisy_labels, noisy_scores, shared
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, evaluate
-from torch_confmat._scores.averaging import ScoreRow
+from torch_confmat._scores.score_rows import ScoreRow
 from torch_confmat._scores.score_table import SCORES
 from torch_confmat._tallies import TALLIES
 from torch_confmat._tallies.base import Additive, weighed

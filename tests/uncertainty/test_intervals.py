@@ -5,7 +5,7 @@ from sklearn import metrics
 
 from tests.support import OF_COUNTS, PETS, expected, noisy_labels, published
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics
-from torch_confmat._scores.averaging import OfMatrix
+from torch_confmat._scores.score_rows import OfMatrix
 from torch_confmat._scores.score_table import SCORES
 
 pytestmark = pytest.mark.filterwarnings("error")

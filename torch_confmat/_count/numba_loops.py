@@ -66,7 +66,7 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Asks for `array[index]` to be cached. It is only a hint, so an index past the end does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -126,7 +126,7 @@ def argmax_rows(
                 for c in range(ROW_BLOCK):
                     found |= cast(block[c] & care) == wanted
                 for c in range(0, ROW_BLOCK, 16):
-                    _prefetch(bits, start + classes + passed + c)
+                    prefetch(bits, start + classes + passed + c)
                 if found:
                     break
                 passed += ROW_BLOCK
@@ -225,8 +225,8 @@ def count_labels(
             block[i] = 0
         for i in range(CELL_BLOCK // 8):
             # Counting reads no input, so it is the time to fetch what comes next.
-            _prefetch(labels, start + 3 * CELL_BLOCK + 8 * i)
-            _prefetch(target, start + 3 * CELL_BLOCK + 8 * i)
+            prefetch(labels, start + 3 * CELL_BLOCK + 8 * i)
+            prefetch(target, start + 3 * CELL_BLOCK + 8 * i)
             for lane in range(8):
                 counters[block[np.uint64(8 * i + lane)], lane % 4] += 1
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy import ndarray
 
 from torch_confmat._common.layout import FIRST_CELL
-from torch_confmat._count.numba_loops import compiled
+from torch_confmat._count.numba_loops import compiled, prefetch
 from torch_confmat._inputs.tags import CLOSES, CONTINUES, STARTS
 
-BUCKET_BLOCK = 1024
+BUCKET_BLOCK = 128
 
 
 @compiled
@@ -62,9 +62,13 @@ def count_buckets(
     buckets: int,
     table: ndarray,
 ) -> None:
-    """Finds a block's slots before it adds any, so that the first loop vectorises and the second's misses overlap."""
+    """Finds a block's slots in loops that vectorise, and adds them one block later.
+
+    The table is too large for the cache, so a block's slots are fetched while the next block's are found.
+    """
     rows = max(1, BUCKET_BLOCK // columns)
     slots = np.empty(rows * columns, np.uint32)
+    waiting = np.zeros(rows * columns, np.uint32)  # slot 0 takes what is left out
     offsets = (1 + np.arange(rows * columns) % columns * 2 * buckets).astype(np.uint32)
     for first in range(0, len(scores) // columns, rows):
         x = scores[first * columns : (first + rows) * columns]
@@ -82,7 +86,11 @@ def count_buckets(
                 if mask is not None:
                     slots[i] *= mask[np.uint64(first * columns + i)]
         for i in range(len(x)):
-            table[slots[i]] += 1
+            table[waiting[i]] += 1
+            waiting[i] = slots[i]
+            prefetch(table, np.int64(slots[i]))
+    for slot in waiting:
+        table[slot] += 1
 
 
 @compiled

@@ -7,8 +7,8 @@ import numpy as np
 from torch_confmat._common.extras import require
 from torch_confmat._common.layout import dense_size
 from torch_confmat._display import summary
-from torch_confmat._scores.averaging import ClassRatio
 from torch_confmat._scores.record import Confusion, Record
+from torch_confmat._scores.score_rows import ClassRatio
 from torch_confmat._scores.score_table import SCORES, of_counts
 from torch_confmat._tallies.calibration import confidence
 from torch_confmat._tallies.losses import loss

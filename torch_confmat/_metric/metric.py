@@ -23,7 +23,6 @@ from torch_confmat._metric.in_lightning import InLightning
 from torch_confmat._metric.state import Totals
 from torch_confmat._metric.torchmetrics_overrides import SYNCED
 from torch_confmat._scores.arguments import NO_DATA, ScoreRef, Scores
-from torch_confmat._scores.averaging import OnlySums, Scorer
 from torch_confmat._scores.record import Record
 from torch_confmat._steps import lightning_internals
 from torch_confmat._tallies.mistakes import Mistakes
@@ -158,7 +157,7 @@ class BaseConfusionMetrics(InLightning, _ByScores[ScoresType]):
         elif rows is None or settings.scores_read != {"class sums on any device"}:
             values = self._values(settings.empty.holding(state.snapshot_of(rows)))
         else:
-            values = self._values_of_sums(state.sums_of(rows))
+            values = settings.scores_of_sums.of_batch(state.sums_of(rows))
         scores = self.__dict__["_forward_cache"] = self._present(values)
         return scores
 
@@ -228,7 +227,7 @@ class BaseConfusionMetrics(InLightning, _ByScores[ScoresType]):
         else:
             counted = self._total_sums() if self.distributed_available_fn() else self._state.totals()
             self._check_total(faults_by_name(counted.faults) if counted.faults.any() else {}, counted.sums[::2])
-            values = self._values_of_sums(counted.sums, areas)
+            values = self._settings.scores_of_sums(counted.sums, areas)
         if counted.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
         return self._present(values)
@@ -245,12 +244,6 @@ class BaseConfusionMetrics(InLightning, _ByScores[ScoresType]):
 
         return checked_values(record, self._settings.names)
 
-    def _values_of_sums(self, sums: np.ndarray | Tensor, areas: dict[Any, np.ndarray] | None = None) -> dict[str, Any]:
-        settings = self._settings
-        scorer = Scorer(OnlySums(settings.counted_rules, sums), settings.policy)
-        scorer.memo.update(areas or {})
-        return {key: name.row.value(scorer, name.average) for key, name in settings.names.items()}
-
     def _present(self, values: dict[str, Any]) -> Any:
         """Turns the scores into what `compute` returns: tensors on the metric's device, under their full keys."""
         settings, device = self._settings, self._state.device
@@ -258,12 +251,14 @@ class BaseConfusionMetrics(InLightning, _ByScores[ScoresType]):
         if settings.one_tensor:
             return _on_device(first, device)
         if call_stack.caller_in(("torchmetrics.wrappers.classwise",), depth=9):  # which would take the keys for values
-            if len(values) > 1 or not first.ndim:
+            if len(values) > 1 or not settings.per_class_keys:
                 raise ValueError("ClasswiseWrapper needs one score for each class, as in scores='f1_per_class'.")
             return _on_device(first, device)
-        scores: dict[str, Any] = {}
-        for key, found in values.items():
-            scores |= settings.empty.keyed_by_class(key, found) if found.ndim else {key: found}
+        scores = values
+        if settings.per_class_keys:
+            scores = {}
+            for key, found in values.items():
+                scores |= settings.empty.keyed_by_class(key, found) if key in settings.per_class_keys else {key: found}
         if settings.prefix or settings.postfix:
             scores = {settings.full_key(key): found for key, found in scores.items()}
         return as_tensors(scores, device)
@@ -305,4 +300,6 @@ def as_tensors(scores: dict[str, Any], device: torch.device) -> dict[str, Tensor
     """Puts scores on the metric's device, where loggers reduce them."""
     if isinstance(next(iter(scores.values()), None), Tensor):
         return scores
+    if device.type == "cpu":
+        return {key: torch.from_numpy(np.array(value, np.float64)) for key, value in scores.items()}
     return dict(zip(scores, _on_device(list(scores.values()), device).unbind(), strict=True))

@@ -18,6 +18,7 @@ from torch_confmat._scores import arguments, parse_name
 from torch_confmat._scores.averaging import Policy
 from torch_confmat._scores.cells import Counts
 from torch_confmat._scores.custom import OwnRow, Score, row_of
+from torch_confmat._scores.of_sums import ScoresOfSums
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import OF_HARD_LABELS, Asked, Record
 from torch_confmat._scores.score_table import AREAS, HEADLINE
@@ -265,6 +266,11 @@ class Settings:
         return {key: name._replace(ignore_empty=self.ignore_empty) for key, name in names.items()}
 
     @cached_property
+    def per_class_keys(self) -> frozenset[str]:
+        """The keys of the scores that have a value for each class."""
+        return frozenset(key for key, name in self.names.items() if name.per_class(self.layout.kind))
+
+    @cached_property
     def one_tensor(self) -> bool:
         """Whether `compute` gives a tensor. Only the name's own _per_class makes one of the classes' values."""
         if isinstance(self.scores, dict):
@@ -305,6 +311,10 @@ class Settings:
         """What the scores read, in the terms of `ScoreRow.reads`. "areas" stands for AUROC and average precision."""
         rows = [None if name.grouping else name.row for name in self.names.values()]
         return {"more" if row is None else "areas" if row in AREAS else row.reads for row in rows}
+
+    @cached_property
+    def scores_of_sums(self) -> ScoresOfSums:
+        return ScoresOfSums(self.names, self.counted_rules, self.policy)
 
     @cached_property
     def request(self) -> Request:

@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     job: Job
     direct: bool  # whether counting straight into the table is all there is to do
     sets_aside: bool  # whether such batches are copied aside, to take their route as one
-    own_tables: int  # how many tables it is first counted into: none, one, or one for each row
+    apart: bool  # whether it is first counted into a table of its own
     wide_rows: bool
 
 
@@ -97,7 +97,7 @@ class State:
         """Works out how to count batches of this form. With `alone`, each must also be scored by itself."""
         rules, backend, tallies, positions = self.rules, self.backend, self.tallies, batch.target.numel()
         if not positions:
-            return Plan(0, lambda *_: {}, Job(), True, False, 0, False)
+            return Plan(0, lambda *_: {}, Job(), True, False, False, False)
         backend.check_device(self.device)
         rows, entities = len(batch.target), self.settings.tagging is not None
         if entities:
@@ -121,9 +121,7 @@ class State:
         # Copying a wide batch costs the CPU more than it saves. A CUDA graph would not replay the copying.
         sets_aside = tallies is not None and not (alone or entities) and (self.on_host or bool(tallies.growing))
         sets_aside &= batch.preds.numel() <= backend.at_once // (8 if self.on_host else 2)
-        return Plan(
-            rows, backend.prepare(batch, rules, job), job, direct, sets_aside, rows if by_row else apart, wide_rows
-        )
+        return Plan(rows, backend.prepare(batch, rules, job), job, direct, sets_aside, apart, wide_rows)
 
     def add(self, plan: Plan, batch: Batch, keys: Columns, refuse: Refuse) -> Rows | None:
         """Counts a batch.
@@ -166,11 +164,20 @@ class State:
     def _count(self, plan: Plan, rows: Rows, batch: Batch, refuse: Refuse) -> None:
         rules, job, tagging = self.rules, plan.job, self.settings.tagging
         table: Any = self.store.table if job.table else None
-        if plan.own_tables:
-            own = devices.zeros(plan.own_tables * rules.slots, rules.weighted, self.device)
-            found = plan.counter(batch, own := own.view(plan.rows, -1) if job.by_row else own, refuse)
-            rows.columns |= {"row_tables": own, "table": own.sum(0)} if job.by_row else {"table": own}
+        if job.by_row:
+            own = devices.zeros(plan.rows * rules.slots, rules.weighted, self.device).view(plan.rows, -1)
+            found = plan.counter(batch, own, refuse)
+            rows.columns |= {"row_tables": own, "table": own.sum(0)}
             table += rows.columns["table"]
+        elif plan.apart and self.on_host:  # where NumPy makes and adds a small table in half of torch's time
+            counts = np.zeros(rules.slots, rules.dtype)
+            own = rows.columns["table"] = torch.from_numpy(counts)
+            found = plan.counter(batch, own, refuse)
+            table.numpy()[:] += counts
+        elif plan.apart:
+            own = rows.columns["table"] = torch.zeros_like(table)
+            found = plan.counter(batch, own, refuse)
+            table += own
         else:
             found = plan.counter(batch, table, refuse)
         valid = not found.pop("faults", False) and self.on_host
@@ -229,6 +236,8 @@ class State:
     def sums_of(self, rows: Rows) -> Tensor | np.ndarray:
         """Gives one batch's class sums, on the device."""
         layout = self.settings.layout
+        if self.on_host and "table" in rows.columns and not self.rules.weighted:
+            return class_sums.of_table(rows.columns["table"].numpy(), layout)
         if self.on_host:
             return class_sums.of_cells(*self._cells_of(rows), layout)
         if "table" in rows.columns:

@@ -8,13 +8,14 @@ import numpy as np
 
 from torch_confmat._common.layout import CONFIDENCE_BINS
 from torch_confmat._scores import curve_points, ranking
-from torch_confmat._scores.averaging import class_levels, divide, pooled_levels
+from torch_confmat._scores.averaging import divide
 from torch_confmat._scores.cells import Counts
 from torch_confmat._scores.custom import OwnRow
 from torch_confmat._scores.group_scores import ByGroup, clustering, telling_score
 from torch_confmat._scores.operating_points import at_each_split
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.score_rows import class_levels, pooled_levels
 from torch_confmat._scores.thresholds import Ladder
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._uncertainty import student

@@ -18,11 +18,12 @@ from torch_confmat._result import combine, compare, json_format, outside_counts
 from torch_confmat._result.groups import Groups
 from torch_confmat._scores import arguments, curve_points, thresholds
 from torch_confmat._scores.arguments import Average, OneNumber, ScoreRef, public
-from torch_confmat._scores.averaging import Policy, Ranking
+from torch_confmat._scores.averaging import Policy
 from torch_confmat._scores.changes import Changes, PairedTest
 from torch_confmat._scores.group_scores import ByGroup, value
 from torch_confmat._scores.notes import notes_on, warn_if_approximate
 from torch_confmat._scores.record import Confusion, Record
+from torch_confmat._scores.score_rows import Ranking
 from torch_confmat._tallies.mistakes import Mistakes
 
 if TYPE_CHECKING:

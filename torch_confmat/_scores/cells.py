@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from torch_confmat._common.layout import Layout, coalesce
-from torch_confmat._count.class_sums import Sums
+from torch_confmat._scores.sums import Sums
 
 # For each occupied cell: the class that it adds to, counted through all the matrices of a layout, and how much.
 Statistic = Callable[["Counts"], tuple[np.ndarray, np.ndarray]]

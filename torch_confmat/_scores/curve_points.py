@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_confmat._scores import ranking
-from torch_confmat._scores.averaging import Scorer, class_levels, divide, pooled_levels
+from torch_confmat._scores.averaging import Scorer, divide
+from torch_confmat._scores.score_rows import class_levels, pooled_levels
 from torch_confmat._tallies.calibration import Calibration
 from torch_confmat._tallies.roc_scores import Curves
 

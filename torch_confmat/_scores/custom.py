@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torch_confmat._scores.averaging import Scorer, ScoreRow
+from torch_confmat._scores.averaging import Scorer
 from torch_confmat._scores.cells import Counts, Matrices
+from torch_confmat._scores.score_rows import ScoreRow
 from torch_confmat._tallies.row_facts import NotKept
 
 

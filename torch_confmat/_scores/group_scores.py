@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._inputs.ids import column_of, factorize
-from torch_confmat._scores.averaging import Ranking, divide
+from torch_confmat._scores.averaging import divide
 from torch_confmat._scores.cells import Counts, UnitCounts, UnitSums
 from torch_confmat._scores.custom import OwnRow, ScoreFailed
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
 from torch_confmat._scores.reweighting import Units
+from torch_confmat._scores.score_rows import Ranking
 from torch_confmat._tallies.base import Additive
 from torch_confmat._tallies.per_group import Groupings
 from torch_confmat._tallies.row_facts import NotKept

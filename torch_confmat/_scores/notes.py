@@ -8,12 +8,12 @@ import numpy as np
 from torch_confmat._count import fault_messages
 from torch_confmat._inputs.class_names import listing
 from torch_confmat._inputs.ids import SAMPLE
-from torch_confmat._scores.averaging import Ranking
 from torch_confmat._scores.group_scores import over_folds, value, value_or_nan
 from torch_confmat._scores.operating_points import unmet
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.ranking import LOOSE_BOUND
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.score_rows import Ranking
 from torch_confmat._tallies.per_group import Groupings
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import NotKept

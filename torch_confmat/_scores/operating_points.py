@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torch_confmat._scores.averaging import Policy, Ranking, Scorer, ScoreRow, class_levels, decisions, pooled_levels
+from torch_confmat._scores.averaging import Policy, Scorer, decisions
 from torch_confmat._scores.ranking import Levels
+from torch_confmat._scores.score_rows import Ranking, ScoreRow, class_levels, pooled_levels
 from torch_confmat._tallies.roc_scores import Curves
 
 _CHUNK = 1 << 15

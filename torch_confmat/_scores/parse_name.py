@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from torch_confmat._common.layout import Layout
-from torch_confmat._scores.averaging import OneClass, Policy, ScoreRow
+from torch_confmat._scores.averaging import Policy
 from torch_confmat._scores.custom import OwnRow, Score, row_of
 from torch_confmat._scores.operating_points import at_floor
+from torch_confmat._scores.score_rows import OneClass, ScoreRow
 from torch_confmat._scores.score_table import ALIASES, SCORES, top_k
 
 AVERAGES = ("macro", "micro", "weighted", None)

@@ -8,22 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from torch_confmat._count.class_sums import Sums
 from torch_confmat._scores import ranking
-from torch_confmat._scores.averaging import (
-    ClassRatio,
-    OfMatrix,
-    Policy,
-    Ranking,
-    Ratio,
-    Scorer,
-    ScoreRow,
-    Share,
-    divide,
-    mean,
-)
+from torch_confmat._scores.averaging import Policy, Ratio, Scorer, divide, mean
 from torch_confmat._scores.cells import Counts, Matrices
 from torch_confmat._scores.operating_points import equal_error_rate
+from torch_confmat._scores.score_rows import ClassRatio, OfMatrix, Proportion, Ranking, ScoreRow
+from torch_confmat._scores.sums import Sums
 from torch_confmat._tallies.calibration import Calibration
 from torch_confmat._tallies.exact_match import ExactMatch
 from torch_confmat._tallies.losses import Brier, LogLoss
@@ -127,7 +117,7 @@ class LikelihoodRatio(ClassRatio):
 
 
 SCORES: dict[str, ScoreRow] = {
-    "accuracy": Share(Scorer.accuracy, reads="class sums on any device", interval="wilson", true_negatives=True),
+    "accuracy": Proportion(Scorer.accuracy, reads="class sums on any device", interval="wilson", true_negatives=True),
     "precision": ClassRatio(lambda s, beta: (s.tp, s.predicted), True, interval="wilson", accuracy_when=("micro",)),
     "recall": ClassRatio(
         lambda s, beta: (s.tp, s.support), True, interval="wilson", accuracy_when=("micro", "weighted")
@@ -146,7 +136,7 @@ SCORES: dict[str, ScoreRow] = {
     "kappa": OfMatrix(_kappa(0), low=-1, true_negatives=True),
     "kappa_linear": OfMatrix(_kappa(1), low=-1, true_negatives=True),
     "kappa_quadratic": OfMatrix(_kappa(2), low=-1, true_negatives=True),
-    "exact_match": Share(_exact_match, needs=ExactMatch, interval="wilson", kinds=("multilabel",)),
+    "exact_match": Proportion(_exact_match, needs=ExactMatch, interval="wilson", kinds=("multilabel",)),
     "auroc": Ranking(
         lambda levels, _: ranking.auroc(levels), ranking.auroc_influence, needs=Curves, interval="influence"
     ),
@@ -177,7 +167,7 @@ def top_k(k: int) -> ScoreRow:
             raise NotKept(f"This result knows top-k up to k={kept.k}. Put 'top{k}_accuracy' among the metric's scores.")
         return 1.0 * kept.sums[..., :k].sum(-1), 1.0 * kept.sums.sum(-1)
 
-    return Share(ratio, needs=TopK, interval="wilson", kinds=("multiclass",))
+    return Proportion(ratio, needs=TopK, interval="wilson", kinds=("multiclass",))
 
 
 def score(scorer: Scorer, name: str, average: str | None) -> np.ndarray:

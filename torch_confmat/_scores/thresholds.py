@@ -9,13 +9,14 @@ import numpy as np
 from torch_confmat._common.layout import occupied
 from torch_confmat._inputs.batch import cuts_of
 from torch_confmat._scores import ranking
-from torch_confmat._scores.averaging import Scorer, divide, pooled_levels
+from torch_confmat._scores.averaging import Scorer, divide
 from torch_confmat._scores.cells import Counts, UnitCounts, Weighted
 from torch_confmat._scores.curve_points import thinned
 from torch_confmat._scores.custom import OwnRow
 from torch_confmat._scores.operating_points import at_each_split
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import THRESHOLD, Record, Remark, describe_threshold
+from torch_confmat._scores.score_rows import pooled_levels
 from torch_confmat._scores.score_table import SCORES
 from torch_confmat._tallies.per_group import Groupings
 from torch_confmat._tallies.roc_scores import Curves

@@ -25,7 +25,7 @@ from torch_confmat._tallies.row_facts import (
     counted,
     probabilities,
     scores,
-    slots,
+    truth,
     weights,
 )
 
@@ -80,14 +80,13 @@ class Curves(Tabled):
 
     @classmethod
     def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
-        return [scores, slots, weights]
+        return [scores, truth, weights]
 
     @classmethod
     def of(cls, rows: Rows) -> "Curves":
         rules = rows.rules
-        mask: Any = as_array(counted(rows))
-        truth = np.where(mask, as_array(actual(rows)), -1).astype(np.int16 if rules.multiclass else np.int8)
-        columns: list[Any] = [as_array(scores(rows)), truth, as_array(weights(rows))]
+        columns: list[Any] = [as_array(scores(rows)), as_array(truth(rows)), as_array(weights(rows))]
+        mask = columns[1] >= 0
         if not mask.all():
             if not rules.multiclass:
                 columns[0], mask = np.where(mask, columns[0], 0), mask.any(1)
@@ -99,10 +98,9 @@ class Curves(Tabled):
             raise NotKept("The scores are in buckets.")
         layout = Layout("multiclass" if self.multiclass else "multilabel", self.columns)
         rules = Rules(layout, weighted=self.weights is not None, from_logits=self.from_logits)
-        truth = torch.from_numpy(self.actual[span]).long()
-        columns = {"scores": torch.from_numpy(self.scores[span]), "actual": truth.clamp(min=0), "counted": truth >= 0}
-        columns |= {} if self.weights is None else {"weights": torch.from_numpy(self.weights[span])}
-        return Rows(Request(rules), len(truth), columns)
+        kept = {"scores": self.scores, "truth": self.actual, "weights": self.weights}
+        columns = {name: torch.from_numpy(column[span]) for name, column in kept.items() if column is not None}
+        return Rows(Request(rules), len(columns["truth"]), columns)
 
     def amounts(self) -> np.ndarray:
         assert self.actual is not None

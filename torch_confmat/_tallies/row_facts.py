@@ -24,6 +24,7 @@ Columns = dict[str, Any]  # tensors, or arrays for what stays on the host
 Fact = Callable[["Rows"], Any]
 
 VECTOR = 16  # float32 values
+_LONG = 1 << 16
 _FROM_COUNTING = ("slots", NARROW_SLOTS, *score_facts.NAMES)
 
 
@@ -136,9 +137,11 @@ def as_array(column: Any) -> np.ndarray:
 
 def end_to_end(columns: Sequence[Any]) -> Any:
     """A copy. Tensors stay on their device, unless they are mixed with others."""
-    if all(type(column) is not np.ndarray and column.device == columns[0].device for column in columns):
-        return torch.cat(list(columns))
-    return np.concatenate([*map(as_array, columns)])
+    if any(type(column) is np.ndarray or column.device != columns[0].device for column in columns):
+        return np.concatenate([*map(as_array, columns)])
+    if columns[0].is_cpu and columns[0].numel() >= _LONG:  # NumPy asks for huge pages, which fill several times faster
+        return torch.from_numpy(np.concatenate([*map(as_array, columns)]))
+    return torch.cat(list(columns))
 
 
 def joined(pieces: Sequence[Columns]) -> Columns:
@@ -177,7 +180,9 @@ def slots(rows: Rows) -> Tensor:
 @fact
 def counted(rows: Rows) -> Tensor | None:
     """Whether each position was counted, or None if all were."""
-    return None if rows.all_counted else slots(rows) >= FIRST_CELL
+    if rows.all_counted:
+        return None
+    return rows.columns["truth"] >= 0 if "truth" in rows.columns else slots(rows) >= FIRST_CELL
 
 
 @fact
@@ -186,8 +191,17 @@ def actual(rows: Rows) -> Tensor:
     if rows.batch is not None:
         target, mask = rows.by_position(rows.batch.target).long(), None if rows.all_counted else counted(rows)
         return target if mask is None else target * mask
+    if "truth" in rows.columns:
+        return rows.columns["truth"].clamp(min=0).long()
     cells = (slots(rows) - FIRST_CELL).clamp_(min=0)
     return cells // rows.rules.layout.side if rows.rules.multiclass else cells >> 1 & 1
+
+
+@fact
+def truth(rows: Rows) -> Tensor:
+    """`actual` and `counted` in one narrow column, for the curves to keep. It is -1 where nothing was counted."""
+    classes, mask = actual(rows).to(torch.int16 if rows.rules.multiclass else torch.int8), counted(rows)
+    return classes if mask is None else classes.where(mask, -1)
 
 
 @fact

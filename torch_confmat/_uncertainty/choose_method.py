@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from torch_confmat._scores.averaging import ClassRatio, Share
 from torch_confmat._scores.group_scores import ByGroup, clustering
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
 from torch_confmat._scores.reweighting import Units
+from torch_confmat._scores.score_rows import ClassRatio, Proportion
 from torch_confmat._tallies.row_facts import NotKept
 
 # The first five are closed forms. The others name the units that are resampled.
@@ -68,7 +68,7 @@ def for_interval(record: Record, name: Name, cluster: str | None) -> IntervalMet
         raise NotKept(f"{reason} Count with keep_samples=True, or with group_by and pass cluster=.{each}")
     if row.interval == "influence":
         return "influence"
-    if isinstance(row, Share):
+    if isinstance(row, Proportion):
         return "wilson"
     if average in row.accuracy_when and not (policy.excluded or record.multilabel) and policy.ignored is None:
         return "wilson of accuracy"
@@ -83,7 +83,7 @@ def for_interval(record: Record, name: Name, cluster: str | None) -> IntervalMet
 
 def for_test(after: Record, before: Record, name: Name, cluster: str | None) -> TestMethod:
     plain_rows = cluster is None and not (after.weighted or before.weighted)
-    if plain_rows and isinstance(name.row, Share) and not (after.multilabel and name.base == "accuracy"):
+    if plain_rows and isinstance(name.row, Proportion) and not (after.multilabel and name.base == "accuracy"):
         return "mcnemar"
     if plain_rows and name.base == "auroc" and after.layout.kind == "binary":
         return "delong"

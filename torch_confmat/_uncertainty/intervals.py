@@ -7,22 +7,14 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._scores import ranking
-from torch_confmat._scores.averaging import (
-    ClassRatio,
-    Ranking,
-    Ratio,
-    Scorer,
-    Share,
-    class_levels,
-    divide,
-    pooled_levels,
-)
+from torch_confmat._scores.averaging import Ratio, Scorer, divide
 from torch_confmat._scores.cells import Counts
 from torch_confmat._scores.custom import OwnRow
 from torch_confmat._scores.group_scores import value
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
 from torch_confmat._scores.reweighting import Units
+from torch_confmat._scores.score_rows import ClassRatio, Proportion, Ranking, class_levels, pooled_levels
 from torch_confmat._scores.score_table import LikelihoodRatio, ratio, score
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._uncertainty import bootstrap, choose_method, student
@@ -89,7 +81,7 @@ def _wilson(proportion: Ratio, z: float) -> Bounds:
 
 def _by_wilson(record: Record, name: Name, z: float) -> Bounds:
     scorer, row = record.scorer, name.row
-    if isinstance(row, Share):
+    if isinstance(row, Proportion):
         return _wilson(row.ratio(scorer), z)
     assert isinstance(row, ClassRatio)
     sums = scorer.classes if name.average is None else scorer.classes.pooled(scorer.averaged)

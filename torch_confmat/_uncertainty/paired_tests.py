@@ -8,12 +8,13 @@ import numpy as np
 
 from torch_confmat._common.layout import coalesce
 from torch_confmat._scores import ranking
-from torch_confmat._scores.averaging import OneClass, Ranking, Scorer, Share, class_levels
+from torch_confmat._scores.averaging import Scorer
 from torch_confmat._scores.changes import PairedTest
 from torch_confmat._scores.group_scores import ByGroup, value
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
 from torch_confmat._scores.reweighting import Units
+from torch_confmat._scores.score_rows import OneClass, Proportion, Ranking, class_levels
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import NotKept
 from torch_confmat._tallies.samples import Samples
@@ -77,7 +78,7 @@ def evidence_of(units: Units, name: Name) -> int:
 
 def _merit(units: Units, name: Name) -> np.ndarray:
     """How good each group's score is, or whether each row is right."""
-    if isinstance(units, ByGroup) or (isinstance(name.row, Share) and name.row.needs):
+    if isinstance(units, ByGroup) or (isinstance(name.row, Proportion) and name.row.needs):
         return units.each(name) if name.row.higher_is_better else -units.each(name)
     samples = units.record.part(Samples)
     if not isinstance(name.row, OneClass):

@@ -8,8 +8,8 @@ from torch_confmat._report.data.findings_panel import confidence_in_words
 from torch_confmat._report.data.json_numbers import figure, figures
 from torch_confmat._report.data.places import Places
 from torch_confmat._scores import curve_points, ranking
-from torch_confmat._scores.averaging import class_levels, pooled_levels
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.score_rows import class_levels, pooled_levels
 from torch_confmat._tallies.row_facts import NotKept
 
 MAX_OWN_CURVES = 50

@@ -7,8 +7,8 @@ import numpy as np
 from torch_confmat._report.data.json_numbers import amounts, packed
 from torch_confmat._report.data.places import Places
 from torch_confmat._scores import ranking
-from torch_confmat._scores.averaging import pooled_levels
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.score_rows import pooled_levels
 from torch_confmat._scores.thresholds import Ladder
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.samples import Samples
