@@ -230,11 +230,12 @@ PARTS = {"small": small_batches, "large": large_batches, "labels": labels, "auro
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--backend", nargs="+", default=["auto", "triton"])
     options = parser.parse_args()
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a CUDA device, and torch sees none.")
-    on_gpu = Bench("cuda", options.backend, partial(race, rounds=7, clock=device_seconds))
     machine = ", ".join([torch.cuda.get_device_name(), *(f"{name} {version(name)}" for name in ("torch", "triton"))])
-    rows = (target.row() for part in options.only for target in PARTS[part](on_gpu))
-    table(machine, ["Target", "Ours", "Beside it", "Ratio", "Wanted", "Verdict"], rows)
+    for backend in options.backend:
+        on_gpu = Bench("cuda", backend, partial(race, rounds=7, clock=device_seconds))
+        rows = (target.row() for part in options.only for target in PARTS[part](on_gpu))
+        table(f"{machine}: {backend}", ["Target", "Ours", "Beside it", "Ratio", "Wanted", "Verdict"], rows)

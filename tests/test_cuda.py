@@ -156,8 +156,8 @@ def test_invalid_values_are_reported_by_compute(backend):
         metric.compute()
 
 
-def test_the_default_is_one_kernel():
-    metric, batch, _ = build("planes", "cuda")
+def test_triton_counts_with_one_kernel():
+    metric, batch, _ = build("planes", "cuda", "triton")
     metric.update(*batch)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         metric.update(*batch)

@@ -1,7 +1,6 @@
 """What can be shown without a GPU. The kernel's counts are tested with every back end's, in the interpreter."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from tests.processes import run
 from tests.support import expected, fed, noisy_scores
 from torch_confmat import ConfusionMetrics
 from torch_confmat._common import devices
+from torch_confmat._count import choose_backend, plain_torch
 
 pytest.importorskip("triton", minversion="3.6")
 COMPILED = {"TRITON_INTERPRET": None}
@@ -58,31 +58,24 @@ def test_launches():
     assert found["`forward`, 256 x 1,000"].launches <= 45
 
 
-# `auto` on CUDA, with CPU tensors in the part of the device's
-
-AS_ON_CUDA = """
-import sys, warnings, torch, torch_confmat
-from torch_confmat._common import devices
-devices.is_host, devices.runs_triton = lambda device: False, lambda device: True
-{}
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    metric = torch_confmat.ConfusionMetrics(3, scores="top2_accuracy")
-    for scores in (torch.eye(3), torch.eye(3), torch.eye(3).half()):
-        metric.update(scores, torch.tensor([0, 2, 2]))
-print(metric.result().counts.tolist(), [str(each.message)[:28] for each in caught])
-"""
-COUNTS = [[3, 0, 0], [0, 0, 0], [0, 3, 3]]
+def test_auto_counts_in_plain_torch_on_cuda():
+    assert type(choose_backend.choose("auto", torch.device("cuda"))) is plain_torch.Backend
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="here the kernel would compile")
-def test_a_kernel_that_cannot_compile_gives_one_warning_and_the_counts():
-    output = run("-c", AS_ON_CUDA.format(""), env=COMPILED)
-    assert output.splitlines()[-1] == f"{COUNTS} ['The Triton kernel cannot run']"
-
-
-def test_without_triton_it_goes_on_quietly():
-    assert run("-c", AS_ON_CUDA.format("sys.modules['triton'] = None")).splitlines()[-1] == f"{COUNTS} []"
+def test_a_kernel_that_cannot_compile_is_refused_and_auto_then_counts():
+    code = """
+import pytest, torch, torch_confmat
+from torch_confmat._count.triton_launch import TritonBackend
+TritonBackend.check_device = lambda *_: None  # CPU tensors stand in for the device's
+metric, batch = torch_confmat.ConfusionMetrics(3, backend="triton"), (torch.eye(3), torch.tensor([0, 2, 2]))
+with pytest.raises(RuntimeError, match="cannot run.*backend='auto'"):
+    metric.update(*batch)
+metric.backend = "auto"
+metric.update(*batch)
+print(metric.result().counts.tolist())
+"""
+    assert run("-c", code, env=COMPILED).splitlines()[-1] == "[[1, 0, 0], [0, 0, 0], [0, 1, 1]]"
 
 
 @pytest.fixture
@@ -93,15 +86,13 @@ def launches(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("Triton's interpreter is off on a machine with a GPU")
     monkeypatch.setattr(devices, "is_host", lambda device: False)
-    monkeypatch.setattr(devices, "runs_triton", lambda device: True)
     monkeypatch.setattr(triton_checks, "_passed", set())
-    monkeypatch.setattr(triton_checks, "_failures", [])
     names, launch = [], triton_launch.launch
     monkeypatch.setattr(triton_launch, "launch", lambda *given: (names.append(given[0].__name__), launch(*given)))
     return names
 
 
-def count_and_check(backend="auto"):
+def count_and_check(backend="triton"):
     scores, target = noisy_scores(100, 4)
     metric = fed(ConfusionMetrics(4, from_logits=True, scores="log_loss", backend=backend), scores, target, 3)
     assert metric.result().counts.tolist() == expected(target, scores.argmax(1), 4)
@@ -109,7 +100,7 @@ def count_and_check(backend="auto"):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_auto_uses_the_kernel_and_checks_it_once(launches):
+def test_each_kernel_is_checked_once(launches):
     count_and_check()
     assert (launches.count("count"), launches.count("add_values")) == (4, 4)
     count_and_check()
@@ -117,7 +108,7 @@ def test_auto_uses_the_kernel_and_checks_it_once(launches):
 
 
 @pytest.mark.parametrize(("kernel", "argument"), [("count", 3), ("count", 6), ("add_values", 0)], ids=str)
-def test_a_kernel_that_disagrees_gives_one_warning_and_the_right_answer(launches, monkeypatch, kernel, argument):
+def test_a_kernel_that_disagrees_is_refused_and_auto_gives_the_right_answer(launches, monkeypatch, kernel, argument):
     """Its table of counts, its losses, or its table of losses is spoilt."""
     from torch_confmat._count import triton_launch
 
@@ -127,23 +118,17 @@ def test_a_kernel_that_disagrees_gives_one_warning_and_the_right_answer(launches
             arguments[argument][-1] += 1
 
     monkeypatch.setattr(triton_launch, "launch", spoiling)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    with pytest.raises(RuntimeError, match=r"disagrees with plain torch.*backend='auto'"):
         count_and_check()
-        count_and_check()
-    assert [str(each.message)[:27] for each in caught if each.category is UserWarning] == [
-        "The Triton kernel disagrees"
-    ]
+    count_and_check("auto")
     assert launches.count(kernel) == 1
-    with pytest.raises(RuntimeError, match="disagrees with plain torch"):
-        count_and_check("triton")
 
 
 def test_the_kernel_checks_probabilities_and_counts_each_image(launches):
     scores, target = (each.reshape(3, 50, -1) for each in noisy_scores(150, 4))
     shares, target = torch.tensor(scores).softmax(-1).movedim(-1, 1).contiguous(), torch.tensor(target[..., 0])
     shares[1, 2, 7] = 1.5
-    metric = ConfusionMetrics(4, from_logits=False, group_by="sample", on_invalid="warn")
+    metric = ConfusionMetrics(4, from_logits=False, group_by="sample", on_invalid="warn", backend="triton")
     metric.update(shares, target)
     with pytest.warns(UserWarning, match=r"probability outside \[0, 1\] at 1 position"):
         images = metric.result().by("sample")

@@ -4,7 +4,6 @@
 `triton_launch.TritonBackend` for CUDA.
 """
 
-import contextlib
 import warnings
 
 import torch
@@ -29,26 +28,22 @@ def check_installed(name: str) -> None:
 
 
 def choose(name: str, device: torch.device) -> Backend:
-    if name == "triton" and device.type == "cuda" and not devices.runs_triton(device):
-        warnings.warn("Triton needs a card of capability 7 or more, so plain torch counts on this one.", stacklevel=2)
-        return Backend()
+    """`auto` never picks Triton: a fault in a kernel can end a job, and these have yet to run on a real card."""
     if name == "triton":
-        return _triton(required=True)
+        return _triton(device)
     if devices.is_host(device):
         return HostBackend(name)
-    if name == "numba":
-        return _Misplaced()
-    if name == "auto" and devices.runs_triton(device):
-        with contextlib.suppress(ImportError):
-            return _triton(required=False)
-    return Backend()
+    return _Misplaced() if name == "numba" else Backend()
 
 
-def _triton(required: bool) -> Backend:
+def _triton(device: torch.device) -> Backend:
+    if device.type == "cuda" and not devices.runs_triton(device):
+        warnings.warn("Triton needs a card of capability 7 or more, so plain torch counts on this one.", stacklevel=2)
+        return Backend()
     check_installed("triton")
     from torch_confmat._count.triton_launch import TritonBackend
 
-    return TritonBackend(required)
+    return TritonBackend()
 
 
 class _Misplaced(Backend):

@@ -30,23 +30,20 @@ def launch(kernel: Any, grid: tuple[int, int, int], device: int | None, *argumen
         if isinstance(kernel, CompiledKernel):
             kernel[grid](*arguments)
             return kernel
-        return kernel[grid](*arguments, enable_fp_fusion=False)  # so that it rounds as plain torch does
+        compiled = kernel[grid](*arguments, enable_fp_fusion=False)  # so that it rounds as plain torch does
+        return compiled if isinstance(compiled, CompiledKernel) else None
 
 
 class TritonBackend(Backend):
-    def __init__(self, required: bool) -> None:
-        """Unless the kernel is `required`, plain torch counts in its place when it fails its check."""
-        self._required = required
-
     def check_device(self, device: torch.device) -> None:
-        if self._required and device.type != "cuda" and not _INTERPRETED:
+        if device.type != "cuda" and not _INTERPRETED:
             raise ValueError(
                 f"backend='triton' counts on a CUDA device, but the metric is on {device}. Move it with .to('cuda'), "
                 "or use backend='auto'."
             )
 
     def prepare(self, batch: Batch, rules: Rules, job: Job) -> Count:
-        return _Counter(batch, rules, job, self._required).count
+        return _Counter(batch, rules, job).count
 
     def add_values(
         self, how: str, table: Tensor, values: Tensor, slots: Any, rules: Rules, plainly: Callable[[Tensor], None]
@@ -66,7 +63,7 @@ class TritonBackend(Backend):
             plainly(theirs := torch.zeros_like(table))
             return ours[1:].equal(theirs[1:])
 
-        (add_to if triton_checks.passes((constants, slots.dtype), device, agrees, self._required) else plainly)(table)
+        (add_to if triton_checks.passes((constants, slots.dtype), device, agrees) else plainly)(table)
 
 
 def _has_storage(tensor: Tensor | None) -> bool:
@@ -75,8 +72,8 @@ def _has_storage(tensor: Tensor | None) -> bool:
 
 
 class _Counter:
-    def __init__(self, batch: Batch, rules: Rules, job: Job, required: bool) -> None:
-        self._rules, self._required, self._device = rules, required, batch.target.device
+    def __init__(self, batch: Batch, rules: Rules, job: Job) -> None:
+        self._rules, self._device = rules, batch.target.device
         # Torch adds the weights: it honours deterministic mode when it adds floats.
         self._job = job = job._replace(slots=job.slots or rules.weighted)
         self._arguments = Arguments(batch, rules, job)
@@ -98,7 +95,7 @@ class _Counter:
         if not self._passed[packed]:
             variant = self._arguments.variant, *self._outputs.items(), packed
             self._passed[packed] = triton_checks.passes(
-                variant, self._device, lambda: self._agrees(batch, table, refuse), self._required
+                variant, self._device, lambda: self._agrees(batch, table, refuse)
             )
             if not self._passed[packed]:
                 return self._plain(batch, table, refuse)

@@ -73,7 +73,8 @@ def stacked(rows: Sequence[ClassRatio]) -> ClassRatio:
     """Several ratios as one, whose value has a line for each. They are then divided and averaged in one go."""
 
     def ratio(sums: Sums, beta: float) -> Any:
-        pairs = [row.ratio(sums, beta) for row in rows]
+        both: Any
+        pairs: list[Any] = [row.ratio(sums, beta) for row in rows]
         if library_of(sums.tp) is np:
             both = np.array(pairs)
         else:
