@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,10 +20,7 @@ from torch_confmat._common.layout import FIRST_CELL
 from torch_confmat._count import numpy_loops, reference
 from torch_confmat._count.plain_torch import Backend, Count, Found, Job, Refuse
 from torch_confmat._inputs.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules
-
-if TYPE_CHECKING:
-    from torch_confmat._inputs.tags import Tagging
-
+from torch_confmat._inputs.tags import Tagging
 
 T = TypeVar("T")
 
@@ -56,7 +53,7 @@ class HostBackend(Backend):
     def rivals(self, scores: Tensor, actual: Tensor, most: int) -> Tensor:
         return torch.from_numpy(self.run(lambda loops: loops.rivals(scores, actual, most), ("rivals", scores.dtype), 0))
 
-    def read_entities(self, tokens: Tensor, tagging: "Tagging", rules: Rules) -> tuple[Tensor, Tensor]:
+    def read_entities(self, tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
         return self.run(lambda loops: loops.entities(tokens, tagging, rules), "entities", 0)
 
     def add_values(

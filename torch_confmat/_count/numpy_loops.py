@@ -1,7 +1,6 @@
 """The `bincount` back end's shortcut for valid batches on the CPU, where NumPy's loops are quicker than torch's."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from torch_confmat._common.layout import (
     FIRST_CELL,
     FIRST_DIGIT,
 )
+from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import (
     HALVES,
     HIGHEST_PROBABILITY,
@@ -22,10 +22,7 @@ from torch_confmat._inputs.batch import (
     Batch,
     Rules,
 )
-
-if TYPE_CHECKING:
-    from torch_confmat._inputs.tags import Tagging
-
+from torch_confmat._inputs.tags import Tagging
 
 # A part is read several times, so it has to stay in the cache.
 PART_POSITIONS = 1 << 17
@@ -125,10 +122,9 @@ def add_confidences(table: np.ndarray, values: np.ndarray, hit: np.ndarray) -> N
         np.add.at(table, places, amounts)
 
 
-def entities(tokens: Tensor, tagging: "Tagging", rules: Rules) -> tuple[Tensor, Tensor]:
+def entities(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
     """Runs `tags.read` in pieces that stay in the cache."""
     parts = tokens.split(max(1, PART_POSITIONS // 2 // tokens.shape[1]))
-    from torch_confmat._inputs import tags
 
     slots, errors = zip(*(tags.read(part, tagging, rules) for part in parts), strict=True)
     return torch.cat(slots), torch.cat(errors)

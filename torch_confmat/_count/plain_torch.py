@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_confmat._count import reference, score_facts
+from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import Batch, Rules
-
-if TYPE_CHECKING:
-    from torch_confmat._inputs.tags import Tagging
-
+from torch_confmat._inputs.tags import Tagging
 
 # What counting found out, with a value for each position in the target's order: "slots", and the job's facts. Where
 # slots are only needed to tell what was counted, they may come as int32 under NARROW_SLOTS instead.
@@ -57,8 +55,7 @@ class Backend:
     def rivals(self, scores: Tensor, actual: Tensor, most: int) -> Tensor:
         return score_facts.rivals(scores, actual[:, None], most)
 
-    def read_entities(self, tokens: Tensor, tagging: "Tagging", rules: Rules) -> tuple[Tensor, Tensor]:
-        from torch_confmat._inputs import tags
+    def read_entities(self, tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
 
         return tags.read(tokens, tagging, rules)
 

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wcwidth import wcswidth
+
 
 class Table(NamedTuple):
     """The first of the `rows` is the head. The first `left` columns are words, and the rest figures."""
@@ -40,7 +42,6 @@ def width(text: str) -> int:
     """Measures a text in terminal columns."""
     if text.isascii():
         return len(text)
-    from wcwidth import wcswidth  # here, because importing it takes as long as importing this package
 
     return max(0, wcswidth(text))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_confmat._common.devices import send
 from torch_confmat._common.layout import NO_CLASS
 from torch_confmat._inputs.batch import Batch, Rules, at_least_float32
+from torch_confmat._inputs.names_to_indices import as_numbers
 from torch_confmat._inputs.tensors import FLOATS, on_device, to_tensor
 
 _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=...)."
@@ -15,8 +16,6 @@ _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=
 
 def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any, weight: Any) -> Batch:
     if type(preds) is not Tensor or type(target) is not Tensor:
-        from torch_confmat._inputs.names_to_indices import as_numbers
-
         preds, target = as_numbers(preds, target, rules)
     metric_may_move = not isinstance(preds, Tensor)  # preds that are a tensor are where the metric should be
     preds, target = on_device("preds", preds, device), on_device("target", target, device, metric_may_move)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals.stable.v2 as narwhals
 import numpy as np
 from torch import Tensor
 
@@ -17,7 +18,6 @@ def columns_of(given: Any) -> dict[Any, np.ndarray] | None:
         return None
     if type(given).__name__ == "RecordBatch":  # pyarrow's, which narwhals does not know
         return {name: given[name].to_numpy(zero_copy_only=False) for name in given.schema.names}
-    import narwhals.stable.v2 as narwhals  # here, so that it costs nothing without a table
 
     table = narwhals.from_native(given, eager_only=True, pass_through=True)
     if not isinstance(table, narwhals.DataFrame):
@@ -34,7 +34,6 @@ def ordered_categories(given: Any) -> list[Any]:
     """Empty unless this is a categorical column with an order."""
     if isinstance(given, _NO_TABLE):
         return []
-    import narwhals.stable.v2 as narwhals
 
     column = narwhals.from_native(given, series_only=True, pass_through=True)
     if not isinstance(column, narwhals.Series):
@@ -44,7 +43,6 @@ def ordered_categories(given: Any) -> list[Any]:
 
 def index_of(table: Any) -> list[Any] | None:
     """The labels of the rows, in a library that has them."""
-    import narwhals.stable.v2 as narwhals
 
     frame = narwhals.from_native(table, eager_only=True, pass_through=True)
     index = narwhals.maybe_get_index(frame) if isinstance(frame, narwhals.DataFrame) else None

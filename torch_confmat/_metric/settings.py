@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from torch_confmat._count import choose_backend
 from torch_confmat._inputs.batch import Rules
 from torch_confmat._inputs.class_names import NONE, Classes
 from torch_confmat._inputs.labels import integer, listed, several
+from torch_confmat._inputs.tags import Tagging
 from torch_confmat._scores import arguments, parse_name
 from torch_confmat._scores.averaging import Policy
 from torch_confmat._scores.cells import Counts
@@ -33,10 +34,6 @@ from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import Request
 from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.span_errors import SpanErrors
-
-if TYPE_CHECKING:
-    from torch_confmat._inputs.tags import Tagging
-
 
 OnInvalid = Literal["raise", "warn"]
 BackendName = Literal["auto", "bincount", "numba", "triton"]
@@ -208,10 +205,9 @@ class Settings:
         return Layout("multiclass" if self.task == "entities" else self.task, self.num_classes)
 
     @cached_property
-    def tagging(self) -> "Tagging | None":
+    def tagging(self) -> Tagging | None:
         if self.task != "entities":
             return None
-        from torch_confmat._inputs.tags import Tagging
 
         return Tagging(self.tag_names, self.scheme, bool(self.strict))
 

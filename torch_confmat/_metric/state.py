@@ -1,7 +1,7 @@
 """A metric's state: what it has counted so far, on its device, and the two routes of a batch into it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,20 +13,18 @@ from torch_confmat._common.layout import FIRST_CELL, SKIPPED, Layout, coalesce
 from torch_confmat._count import choose_backend, class_sums, numpy_loops
 from torch_confmat._count.plain_torch import Count, Job, Refuse
 from torch_confmat._count.stores import DenseStore, SparseStore, occupied_in
+from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import Batch
 from torch_confmat._inputs.first_batches import Opening
 from torch_confmat._inputs.plans import Plans
+from torch_confmat._inputs.tags import Tagging
 from torch_confmat._metric.settings import Settings
 from torch_confmat._tallies.roc_scores import Curves
+from torch_confmat._tallies.row_buffer import RowBuffer
 from torch_confmat._tallies.row_facts import Columns, Request, Rows, as_array, slots, weights
 from torch_confmat._tallies.small_batches import SmallBatches, form_of
 from torch_confmat._tallies.snapshot import Snapshot
 from torch_confmat._tallies.span_errors import span_errors
-
-if TYPE_CHECKING:
-    from torch_confmat._inputs.tags import Tagging
-    from torch_confmat._tallies.row_buffer import RowBuffer
-
 
 _SMALL_TABLE = 1 << 14
 
@@ -73,8 +71,7 @@ class State:
         if start is not None:
             self.absorb(start)
 
-    def _new_tallies(self, request: Request) -> "RowBuffer":
-        from torch_confmat._tallies.row_buffer import RowBuffer
+    def _new_tallies(self, request: Request) -> RowBuffer:
 
         return RowBuffer(request, self.device, self.backend)
 
@@ -101,8 +98,6 @@ class State:
         backend.check_device(self.device)
         rows, entities = len(batch.target), self.settings.tagging is not None
         if entities:
-            from torch_confmat._inputs import tags
-
             tags.check_rows(batch)
         table = self.store.table is not None and not entities
         by_row = table and bool(self.settings.group_by)
@@ -192,7 +187,7 @@ class State:
         if table is None:
             self.store.add_slots(slots(rows), weights(rows))
 
-    def _entities(self, tokens: Tensor, tagging: "Tagging", weight: Tensor | None) -> Columns:
+    def _entities(self, tokens: Tensor, tagging: Tagging, weight: Tensor | None) -> Columns:
         found, errors = self.backend.read_entities(tokens, tagging, self.settings.counted_rules)
         columns = {"slots": found.view(-1), span_errors.__name__: errors}
         if weight is not None:

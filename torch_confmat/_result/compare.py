@@ -11,10 +11,10 @@ from torch_confmat._scores.changes import NO_TEST, Changes, changes
 from torch_confmat._scores.group_scores import telling_score
 from torch_confmat._scores.record import Record
 from torch_confmat._tallies import tally_format
+from torch_confmat._uncertainty import paired_tests
 
 
 def compare(after: Record, before: Record, k: int, average: str | None) -> Changes:
-    from torch_confmat._uncertainty import paired_tests
 
     if average not in ("auto", "macro", "micro", "weighted"):
         raise ValueError(f"Unknown average {average!r}. Choose from: 'macro', 'micro', 'weighted'.")

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 import numpy as np
 from torch import Tensor
 
+from torch_confmat._display import group_table
 from torch_confmat._inputs.ids import Key
 from torch_confmat._inputs.labels import plain
+from torch_confmat._migrations import pickles
 from torch_confmat._scores import arguments
 from torch_confmat._scores.arguments import Average, OneNumber, ScoreRef, public
 from torch_confmat._scores.group_scores import ByGroup, telling_score, value
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
+from torch_confmat._uncertainty.intervals import intervals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,8 +51,6 @@ class Groups(Mapping[Key, Any]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "result" not in state:
-            from torch_confmat._migrations import pickles
-
             old = state["_grouped"]
             state = {"result": state["_as_result"](pickles.upgraded_record(old.record)), "grouping": old.name}
         vars(self).update(vars(state["result"].by(state["grouping"])))
@@ -111,7 +112,6 @@ class Groups(Mapping[Key, Any]):
         seed: int = 0,
     ) -> tuple[Any, Any]:
         """The confidence interval of the mean over the groups, by resampling them."""
-        from torch_confmat._uncertainty.intervals import intervals
 
         [bounds] = intervals(self._by_group.record, [self._name(name, average, False, ignore_empty)], level, seed)
         assert bounds is not None
@@ -128,7 +128,6 @@ class Groups(Mapping[Key, Any]):
 
     def to_pandas(self, *, ignore_empty: bool | None = None, escape_formulas: bool = False) -> "DataFrame":
         """A line for each group, worst first, with its size and scores. Needs the `pandas` extra."""
-        from torch_confmat._display import group_table
 
         return group_table.frame(
             self._by_group, self._name(None, None, False, ignore_empty).ignore_empty, escape_formulas
@@ -141,6 +140,5 @@ class Groups(Mapping[Key, Any]):
         return plot_groups.draw(self._by_group, self._name(score, "auto", one_number=True).pooled(), ax)
 
     def __repr__(self) -> str:
-        from torch_confmat._display import group_table
 
         return group_table.render(self._by_group)

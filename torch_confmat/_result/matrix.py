@@ -14,6 +14,7 @@ from torch_confmat._display import summary, text, to_pandas
 from torch_confmat._display.table_formats import as_markdown, as_text
 from torch_confmat._inputs import dataframes
 from torch_confmat._inputs.class_names import Classes, ClassNames, ClassRef
+from torch_confmat._report import page
 from torch_confmat._result import combine, compare, json_format, outside_counts
 from torch_confmat._result.groups import Groups
 from torch_confmat._scores import arguments, curve_points, thresholds
@@ -25,6 +26,8 @@ from torch_confmat._scores.notes import notes_on, warn_if_approximate
 from torch_confmat._scores.record import Confusion, Record
 from torch_confmat._scores.score_rows import Ranking
 from torch_confmat._tallies.mistakes import Mistakes
+from torch_confmat._uncertainty import paired_tests
+from torch_confmat._uncertainty.intervals import intervals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -171,7 +174,6 @@ class ConfusionMatrix:
         >>> round(low, 3), round(high, 3)
         (0.826, 0.945)
         """
-        from torch_confmat._uncertainty.intervals import intervals
 
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         [bounds] = intervals(record, [parsed], level, seed, cluster)
@@ -241,7 +243,6 @@ class ConfusionMatrix:
         >>> round(new.paired_test(old).p_value, 5)
         0.03125
         """
-        from torch_confmat._uncertainty import paired_tests
 
         new, old = combine.aligned(self._record, record_of(before, "paired_test"))
         of = None if of is None else self._record.name(self._record.classes.find(of))  # aligning can move an index
@@ -362,7 +363,6 @@ class ConfusionMatrix:
         `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake, or for one of the worst images
         or sentences. `before` adds what changed.
         """
-        from torch_confmat._report import page
 
         earlier = None if before is None else page.Earlier(*compare.earlier(self._record, record_of(before, "before")))
         return write_atomically(path, page.single(self._record, title, show, earlier))
@@ -397,7 +397,6 @@ class ConfusionMatrix:
         return f"ConfusionMatrix({layout.kind}, shape={layout.shape}, total={text.amount(self.total)})"
 
     def _repr_html_(self) -> str:
-        from torch_confmat._report import page
 
         return page.embed(self._record)
 

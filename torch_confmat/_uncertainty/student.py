@@ -1,4 +1,4 @@
-"""Student's t distribution. SciPy is imported only when it is first needed."""
+"""Student's t distribution."""
 
 import math
 import sys
@@ -6,13 +6,13 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
 SMALLEST_P = sys.float_info.min  # a p-value that underflows is still not 0
 
 
 def p_value(t: Any, df: Any = math.inf) -> Any:
     """Two-sided, of numbers or of arrays."""
-    from scipy.special import stdtr
 
     found = np.clip(2 * stdtr(np.minimum(df, 1e9), -np.abs(t)), SMALLEST_P, 1)
     return found if found.ndim else float(found)
@@ -22,6 +22,5 @@ def critical(level: float, df: float = math.inf) -> float:
     """The t whose p-value is 1 - level."""
     if df >= 1e9:
         return NormalDist().inv_cdf((1 + level) / 2)
-    from scipy.special import stdtrit
 
     return -float(stdtrit(df, (1 - level) / 2))
