@@ -14,7 +14,7 @@ from torch_confmat._result.matrix import Comparison, ConfusionMatrix, Mistake
 from torch_confmat._scores.changes import PairedTest
 from torch_confmat._scores.custom import Score
 from torch_confmat._scores.record import Confusion
-from torch_confmat._steps.padding import real_rows
+from torch_confmat._steps.real_rows import real_rows
 
 __all__ = [
     "BinaryConfusionMetrics",

@@ -11,11 +11,20 @@ from torch.nn.functional import interpolate
 from torch_confmat._inputs.batch import at_least_float32
 from torch_confmat._inputs.tensors import to_tensor
 from torch_confmat._metric.metric import BaseConfusionMetrics
-from torch_confmat._metric.trainer_access import check_metric, empty_copy, follow, update_from_anywhere
+from torch_confmat._metric.trainer_access import (
+    check_metric,
+    empty_copy,
+    follow,
+    forget_all,
+    own_scores,
+    takes_mask,
+    update_from_anywhere,
+)
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._scores.arguments import NO_DATA
 from torch_confmat._trainers.huggingface import dataset_columns, transformers_internals
 from torch_confmat._trainers.huggingface.dataset_columns import Columns
+from torch_confmat._trainers.huggingface.transformers_internals import Loop
 from torch_confmat._trainers.shared import logged_values, loggers
 from torch_confmat._trainers.shared.monitors import monitored_by_trainer
 from torch_confmat._trainers.shared.reporting import Show
@@ -72,6 +81,10 @@ class _ComputeMetrics:
         self._class_dim_unset = metric.class_dim is None
         # The Trainer has already gathered every process's samples and removed the padding.
         self._metric.sync_on_compute = False
+        # Of the evaluation under way.
+        self._loader: Any = None
+        self._columns_in_use: Columns | None = None
+        self._rows = 0
 
     @property
     def result(self) -> ConfusionMatrix | None:
@@ -106,10 +119,11 @@ class _ComputeMetrics:
         monitored_by_trainer(self._metric, trainer.args)
 
     def __call__(self, eval_pred: Any, compute_result: bool = True) -> dict[str, float]:
-        loop, finished = transformers_internals.calling_loop(), True
-        columns = dataset_columns.of_evaluation(self._columns, loop.prefix)
-        if loop.starting:  # the last evaluation may have failed halfway
+        loop, finished = transformers_internals.running_loop(), True
+        if loop.loader is not self._loader or self._columns_in_use is None:  # or the last evaluation failed halfway
             self._forget()
+            self._loader, self._columns_in_use = loop.loader, dataset_columns.of_evaluation(self._columns, loop)
+        columns = self._columns_in_use
         if loop.trainer is not None and not self._metric.update_count:
             self._check(loop.trainer)
         try:
@@ -121,13 +135,14 @@ class _ComputeMetrics:
             for batch in zip(preds, labels, strict=True) if batched else [(preds, labels)]:
                 self._update(*batch, columns=columns)
             finished = compute_result
-            return self._finish(columns, loop.trainer) if compute_result else {}
+            return self._finish(columns, loop) if compute_result else {}
         finally:
             if finished:  # or failed: either way the next evaluation starts empty
                 self._forget()
 
     def _forget(self) -> None:
-        self._metric.reset()
+        forget_all(self._metric)
+        self._loader, self._columns_in_use, self._rows = None, None, 0
         for columns in self._columns.values():
             columns.rewind()
 
@@ -154,16 +169,28 @@ class _ComputeMetrics:
         if mask is not None and metric.soft_targets and labels.shape == preds.shape and metric.threshold is None:
             mask = mask.all(metric.class_dim or -1) if preds.is_floating_point() else mask
         more = columns.next_rows(len(labels), labels[labels != _PADDING]) if columns.matter else {}
+        if mask is not None and not takes_mask(metric):
+            if not mask.all():
+                raise TypeError(
+                    f"Labels of -100 are left out by a mask, which {type(metric).__name__}.update does not take. Give "
+                    "it **kwargs, and pass them on to super().update."
+                )
+            mask = None
         update_from_anywhere(metric, preds, labels, mask=mask, **more)
+        self._rows += len(labels)
 
-    def _finish(self, columns: Columns, trainer: Any) -> dict[str, float]:
+    def _finish(self, columns: Columns, loop: Loop) -> dict[str, float]:
+        trainer = loop.trainer
+        # Persistent workers keep one loader, so there a new evaluation shows only in its number of rows.
+        if loop.rows and trainer.args.dataloader_persistent_workers and self._rows > loop.rows:
+            raise RuntimeError("The batches of an evaluation that failed halfway were still counted. Evaluate again.")
         columns.finish(labels_vary=getattr(getattr(trainer, "data_collator", None), "mlm", False))
         self.results.append(result := self._metric.result())
         if result.total == 0:
             warnings.warn(NO_DATA, stacklevel=3)
-        scores = logged_values.overall_scores(result) | loggers.class_scores(
-            result, (), "", transformers_internals.loggers(trainer)
-        )
+        scores = logged_values.overall_scores(result)
+        scores |= loggers.class_scores(result, (), "", transformers_internals.loggers(trainer))
+        scores |= own_scores(self._metric) or {}
         return {f"{self._metric.prefix}{key}{self._metric.postfix}": value for key, value in scores.items()}
 
 

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from torch_confmat._common.extras import missing
 from torch_confmat._metric import trainer_access
-from torch_confmat._metric.metric import BaseConfusionMetrics, as_tensors
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.presenting import as_tensors
 from torch_confmat._migrations import sampled_fingerprints
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._run_folder.evaluations import Evaluation
 from torch_confmat._scores.arguments import NO_DATA, ScoreRef
 from torch_confmat._steps import lightning_internals as internals
+from torch_confmat._steps.logging_slips import is_ours
+from torch_confmat._steps.tracker import tracker_of
 from torch_confmat._trainers.lightning.logbook import Logbook
 from torch_confmat._trainers.lightning.step_outputs import Streams, check_stages
 from torch_confmat._trainers.lightning.train_stage import Training
@@ -121,6 +124,7 @@ class ConfusionMatrixCallback(_Callback):
         self._place = Place(None, 0, "")  # of the evaluation under way
         self._weights: str | None = None  # and its fingerprint
         self._identified = False  # whether those two are known yet
+        self._opened = False  # whether its streams are ready
         self._logged: dict[str, set[str]] = {}  # the keys, by stage
         self._restored: dict[str, Any] | None = None
         self._just_resumed = False  # whether no training batch has run since a checkpoint was loaded
@@ -145,6 +149,7 @@ class ConfusionMatrixCallback(_Callback):
         return f"ConfusionMatrixCallback[{self._keys.prefix[:-1]}]"
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        tracker_of(trainer)
         self._training.failed = self._training.in_step = False
         self._restored, self._logged = None, {}
         monitored = self._keys.monitored(self._template, trainer.checkpoint_callbacks) if stage == "fit" else None
@@ -184,7 +189,8 @@ class ConfusionMatrixCallback(_Callback):
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._origin.move_to(trainer.current_epoch, trainer.global_step)
-        self._training.count(trainer, outputs, batch)
+        with tracker_of(trainer).still_in_step():
+            self._training.count(batch_idx == 0, outputs, batch)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._training.end_epoch(trainer)
@@ -208,19 +214,15 @@ class ConfusionMatrixCallback(_Callback):
         self._start_evaluation("test", trainer, pl_module)
 
     def on_validation_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        if streams := self._streams["val"]:
-            self._batches_due -= 1
-            self._identify("val", trainer, pl_module)
-            self._streams.feed("val", streams[dataloader_idx], outputs, batch, trainer.sanity_checking)
+        self._batches_due -= 1
+        self._count("val", trainer, pl_module, outputs, batch, dataloader_idx)
 
     def on_test_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        if streams := self._streams["test"]:
-            self._identify("test", trainer, pl_module)
-            self._streams.feed("test", streams[dataloader_idx], outputs, batch)
+        self._count("test", trainer, pl_module, outputs, batch, dataloader_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
@@ -229,22 +231,38 @@ class ConfusionMatrixCallback(_Callback):
                     "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
                 )
             self._just_resumed = False
+            self._open("val", trainer, pl_module, separate=len(trainer.num_val_batches) > 1)
             self._identify("val", trainer, pl_module)
             self._close("val", trainer)
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._open("test", trainer, pl_module, separate=len(trainer.num_test_batches) > 1)
         self._identify("test", trainer, pl_module)
         self._close("test", trainer)
 
     def _start_evaluation(self, stage: str, trainer: Any, pl_module: Any) -> None:
         self._weights, self._identified = None, trainer.sanity_checking or not self._streams.counts(stage)
-        for stream in self._streams.open(stage, internals.evaluation_loaders(trainer), pl_module.device):
-            stream.clear()
+        self._opened = False
         # Lightning tells no callback of a checkpoint that holds only weights.
         if trainer.state.fn != "fit" and trainer.ckpt_path and self._restored is None:
             self._restore({})
             with side_job("read the checkpoint's epoch"):
                 self._restore(trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
+
+    def _count(self, stage: str, trainer: Any, pl_module: Any, outputs: Any, batch: Any, loader: int | None) -> None:
+        self._open(stage, trainer, pl_module, separate=loader is not None)
+        if streams := self._streams[stage]:
+            self._identify(stage, trainer, pl_module)
+            with tracker_of(trainer).still_in_step():
+                self._streams.feed(stage, streams[loader or 0], outputs, batch, trainer.sanity_checking)
+
+    def _open(self, stage: str, trainer: Any, pl_module: Any, separate: bool) -> None:
+        """Only a batch's hook tells whether several loaders are run one by one, or combined."""
+        if not self._opened:
+            lengths = trainer.num_val_batches if stage == "val" else trainer.num_test_batches
+            for stream in self._streams.open(stage, len(lengths) if separate else 1, pl_module.device):
+                stream.clear()
+            self._opened = True
 
     def _fingerprint(self, pl_module: Any) -> str | None:
         return fingerprint(pl_module) if self._tuner or self._reporter.folder else None
@@ -285,7 +303,8 @@ class ConfusionMatrixCallback(_Callback):
         for series, stream in streams.items():
             if (result := stream.metric.result()).total == 0:
                 warnings.warn(f"{series}: {NO_DATA}", stacklevel=2)
-            scores[series] = book.enter(series, self._place, fitting, result)
+            own = trainer_access.own_scores(stream.metric)
+            scores[series] = book.enter(series, self._place, fitting, result, own)
             details[series] = self._tune(result, trainer) if stage == "val" and not details else {}
             details[series] |= loggers.class_scores(result, self._per_class, stream.suffix, trainer.loggers)
             if trainer.is_global_zero and not trainer.fast_dev_run:
@@ -329,7 +348,7 @@ class ConfusionMatrixCallback(_Callback):
     def _keys_taken(self, trainer: Any, stage: str) -> set[str]:
         others = internals.keys_of_others(trainer, self.state_key, stage)
         taken = self._logged[stage] & others.keys()
-        if clashing := sorted(key for key in taken if not trainer_access.is_ours(others[key])):
+        if clashing := sorted(key for key in taken if not is_ours(others[key])):
             self._streams.warn(
                 f"The module or another callback also logs {', '.join(clashing[:5])}, and its value stands. To "
                 "log both, give ConfusionMatrixCallback a name= or another key=."

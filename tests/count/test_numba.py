@@ -4,17 +4,17 @@ import pytest
 
 from tests.processes import run
 from tests.support import ROOT
-from torch_confmat._count import cpu
+from torch_confmat._count import choose_loops
 
 pytest.importorskip("numba")
 
 COUNT = """
 import sys, torch, torch_confmat
-from torch_confmat._count import cpu
+from torch_confmat._count import choose_loops
 metric = torch_confmat.ConfusionMetrics(3)
 metric.update([0, 1], [0, 2])
 assert "numba" not in sys.modules, "a short script must not wait for it"
-cpu.COMPILE_SECONDS = 1e-6  # which that update has spent
+choose_loops.COMPILE_SECONDS = 1e-6  # which that update has spent
 metric.update([0, 1], [0, 2])
 assert metric.result().counts.tolist() == [[2, 0, 0], [0, 0, 0], [0, 2, 0]]
 from torch_confmat._count.numba_loops import count_labels
@@ -22,7 +22,7 @@ print(torch_confmat.__file__, "compiled", len(count_labels.stats.cache_misses), 
 """
 TWICE = """
 import warnings, torch, torch_confmat
-torch_confmat._count.cpu.COMPILE_SECONDS = 0
+torch_confmat._count.choose_loops.COMPILE_SECONDS = 0
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     metric = torch_confmat.ConfusionMetrics(3)
@@ -51,10 +51,10 @@ def test_with_the_compiler_switched_off_it_warns_once_and_counts():
 
 
 def test_each_dtype_pays_for_its_own_loops_unless_the_work_at_hand_does(monkeypatch):
-    monkeypatch.setattr(cpu, "_spent", {"float32": cpu.COMPILE_SECONDS})
+    monkeypatch.setattr(choose_loops, "_spent", {"float32": choose_loops.COMPILE_SECONDS})
 
     def chosen(job, values):
-        return cpu.with_loops("auto", lambda loops: loops.__name__.rpartition(".")[2], job, values)
+        return choose_loops.with_loops("auto", lambda loops: loops.__name__.rpartition(".")[2], job, values)
 
     assert chosen("float32", 10) == "numba_launch"
     assert chosen("float16", 10) == "numpy_loops"

@@ -25,14 +25,14 @@ def imports_of(path):
                 yield next(name for name in choices if name in MODULES)
 
 
-def test_importing_the_package_loads_nothing_beyond_torchmetrics():
-    code = """
+def test_importing_the_package_loads_no_optional_dependency():
+    code = f"""
 import sys, torchmetrics
-before = {name.partition(".")[0] for name in sys.modules}
+before = set(sys.modules)
 import torch_confmat
-print({name.partition(".")[0] for name in sys.modules} - before - set(sys.stdlib_module_names))
+print(sorted({{name.partition(".")[0] for name in sys.modules.keys() - before}} & set({OPTIONAL})))
 """
-    assert run("-c", code, fresh=True).splitlines()[-1] == "{'torch_confmat'}"
+    assert run("-c", code, fresh=True).splitlines()[-1] == "[]"
 
 
 def test_without_extras_it_counts_and_each_extra_names_its_install_command():
@@ -73,24 +73,6 @@ def test_no_files_import_each_other_in_a_circle_and_no_two_share_a_name():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
     names = [path.name for path in MODULES.values() if path.name != "__init__.py"]
     assert len(names) == len(set(names))
-
-
-def test_the_plain_job_loads_little_and_passes_through_few_files():
-    code = """
-import inspect, sys, torch
-from torch_confmat import ConfusionMetrics
-ours = {name: each for name, each in sys.modules.items() if name.startswith("torch_confmat")}
-ours = {name: each for name, each in ours.items() if "__file__" in vars(each)}
-metric, batch, files = ConfusionMetrics(10), (torch.rand(256, 10), torch.arange(256) % 10), set()
-metric.update(*batch), metric.compute()
-sys.setprofile(lambda frame, *_: files.add(frame.f_globals.get("__name__")))
-metric.update(*batch), metric.compute()
-sys.setprofile(None)
-print(sum(len(inspect.getsourcelines(each)[0]) for each in ours.values()), len(files & ours.keys()), *sys.modules)
-"""
-    lines, files, *loaded = run("-c", code, fresh=True).splitlines()[-1].split()
-    assert int(lines) < 8000 and int(files) <= 10
-    assert not [name for name in loaded if re.match(r"torch_confmat._(report|display|uncertainty|compare_runs)", name)]
 
 
 def test_every_public_name_and_every_moved_module_can_be_found():

@@ -208,8 +208,45 @@ def test_each_of_several_data_sets_has_its_own_columns(tmp_path):
     trainer = trainer_of(tmp_path, score, [None, sets])
     trainer.evaluate()
     assert [(each.mistakes()[0].id, list(each.by("site"))) for each in score.results] == [("b", [1, 2]), ("x", [3, 4])]
-    with pytest.raises(ValueError, match="this evaluation is 'test'"):
-        trainer.predict(sets["news"])
+
+
+def test_a_data_set_that_is_not_the_trainers_is_known_by_its_length_or_refused(tmp_path):
+    ids = {"eval": ["a", "b"], "test": ["x", "y", "z"]}
+    score = compute_metrics(ConfusionMetrics(4, keep_samples=True), ids=ids)
+    trainer = trainer_of(tmp_path, score, [None, rows_of([0, 1], [0, 0])])
+    trainer.evaluate()
+    trainer.predict(rows_of([1, 1, 0], [0, 1, 0]))
+    assert [each.mistakes()[0].id for each in score.results] == ["b", "x"]
+    with pytest.raises(ValueError, match=r"does not say which data set this is.*use\(\)"):
+        trainer.predict(rows_of([2, 0], [0, 0]))
+    score.use(ids=["p", "q"])
+    trainer.predict(rows_of([2, 0], [0, 0]))
+    assert score.result.mistakes()[0].id == "p"
+
+
+def test_data_sets_of_one_length_that_lose_a_column_keep_their_own_ids(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    table = datasets.Dataset.from_dict({"input_ids": [0, 1, 1, 0], "labels": [0, 0, 0, 0], "text": list("abcd")})
+    sets = {"first": table.select([0, 1]), "second": table.select([2, 3])}
+    score = compute_metrics(ConfusionMetrics(4, keep_samples=True), ids={name: sets[name]["text"] for name in sets})
+    trainer_of(tmp_path, score, [None, sets]).evaluate()
+    assert [each.mistakes()[0].id for each in score.results] == ["b", "c"]
+
+
+def test_with_persistent_workers_a_failed_evaluation_does_not_reach_the_next(tmp_path):
+    score, rows = compute_metrics(ConfusionMetrics(4)), rows_of(PRED[:20], TARGET[:20])
+    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    trainer = trainer_of(tmp_path, score, [None, rows], batch_eval_metrics=True, **workers)
+    calls = iter(range(100))
+    trainer.model.register_forward_pre_hook(lambda *_: 1 / (next(calls) - 3) and None)
+    with pytest.raises(ZeroDivisionError):
+        trainer.evaluate()
+    try:
+        trainer.evaluate()
+    except RuntimeError as error:  # some releases make a new loader each time, and then need no second try
+        assert "Evaluate again" in str(error)
+        trainer.evaluate()
+    assert [each.total for each in score.results] == [20]
 
 
 def test_reordered_rows_are_refused_and_a_wrong_direction_too(tmp_path):

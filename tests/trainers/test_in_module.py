@@ -17,7 +17,6 @@ from tests.support import ODD_NAMES
 from tests.trainers.echo import Echo, dataset, loader, pl, trainer
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score, evaluate, real_rows
 from torch_confmat._common import devices
-from torch_confmat._steps import lightning_internals
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 TARGET, PREDS = [0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2], [0, 0, 0, 1, 2, 1, 1, 0, 1, 2, 0, 2, 1]
@@ -217,29 +216,6 @@ def test_a_checkpoint_from_a_signal_within_an_update_is_saved(tmp_path, monkeypa
     assert fit.callback_metrics["train_f1"].item() == pytest.approx(0.6127, abs=1e-4)
     (resumed := Logs(metric)).load_state_dict(torch.load(tmp_path / "requeue.ckpt")["state_dict"])
     assert resumed.fit_scores.update_count == 0
-
-
-def test_the_running_step_is_read_from_lightning():
-    steps = []
-
-    def note(module, metric, *batch):
-        step = lightning_internals.running_step(lightning_internals.running_trainer())
-        steps.append((step.training, len(step.loaders[0].dataset), step.loader_index, step.position))
-
-    trainer(num_sanity_val_steps=0).fit(Logs(step=note), loader(5), [loader(3), loader(6)])
-    assert steps == [(True, 5, 0, 0), (True, 5, 0, 1), (False, 3, 0, 0), (False, 6, 1, 0), (False, 6, 1, 1)]
-    assert lightning_internals.running_trainer() is None
-
-    class Unsized(torch.utils.data.IterableDataset):  # Lightning then fetches every loader's batches ahead
-        def __iter__(self):
-            return iter(dataset(3))
-
-    def note_place(module, metric, *batch):
-        steps.append(lightning_internals.running_step(module.trainer)[2:])
-
-    steps.clear()
-    trainer().validate(Logs(step=note_place), [loader(6), DataLoader(Unsized(), 2)], verbose=False)
-    assert steps == [(0, 0), (0, 1), (1, 0), (1, 1)]
 
 
 # Without a Trainer

@@ -1,15 +1,10 @@
-"""The CPU's back end, and its choice between NumPy's loops and Numba's. A batch is refused before it is added.
+"""The CPU's back end. A batch is refused before it is added.
 
 Its loops, in NumPy or Numba, count valid batches and only notice that one is not. The reference then counts that one.
 """
 
-import functools
-import math
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter
-from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +13,7 @@ from torch import Tensor
 
 from torch_confmat._common.layout import FIRST_CELL
 from torch_confmat._count import numpy_loops, reference
+from torch_confmat._count.choose_loops import with_loops
 from torch_confmat._count.plain_torch import Backend, Count, Found, Job, Refuse
 from torch_confmat._inputs.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules
 from torch_confmat._inputs.tags import Tagging
@@ -26,11 +22,6 @@ T = TypeVar("T")
 
 # Below this many input values a thread costs more to start than it saves.
 _VALUES_PER_THREAD = 1 << 20
-
-# Use NumPy until it has taken as long as compiling would. Then compile.
-COMPILE_SECONDS = 2.0
-_NUMPY_SECONDS_A_VALUE = 2e-9
-_spent: dict[Hashable, float] = {}  # in NumPy, on each kind of job, by all the metrics of this process
 
 
 class HostBackend(Backend):
@@ -45,7 +36,7 @@ class HostBackend(Backend):
         return with_loops(self.name, work, job, values)
 
     def prepare(self, batch: Batch, rules: Rules, job: Job) -> Count:
-        return _Counter(self.name, batch, rules, job).count
+        return _HostCounter(self.name, batch, rules, job).count
 
     def locate(self, batch: Batch, rules: Rules) -> Tensor:
         return torch.from_numpy(_count(self.name, batch, rules, listed=True).slots)
@@ -70,7 +61,7 @@ class HostBackend(Backend):
             plainly(table)
 
 
-class _Counter:
+class _HostCounter:
     def __init__(self, name: str, batch: Batch, rules: Rules, job: Job) -> None:
         self._name, self._rules, self._job = name, rules, job
         self._in_place = not (job.slots or job.by_row or rules.weighted or _must_be_probabilities(batch, rules))
@@ -223,40 +214,3 @@ def _join(pieces: list[_Increment]) -> _Increment:
         return pieces[0]
     slots, values, _ = zip(*pieces, strict=True)
     return _Increment(np.concatenate(slots), None if values[0] is None else np.concatenate(values))
-
-
-def with_loops(backend: str, work: Callable[..., T], job: Hashable, values: int, *arguments: Any) -> T:
-    """Calls `work` with a module of loops and `arguments`. Numba compiles once for each `job`; `values` is its size."""
-    if backend != "auto":
-        return work(_numba_backend() if backend == "numba" else numpy_loops, *arguments)
-    spent = _spent.get(job, 0.0)
-    if spent + values * _NUMPY_SECONDS_A_VALUE >= COMPILE_SECONDS:
-        try:
-            return work(_numba_backend(), *arguments)
-        except MemoryError:
-            raise
-        except Exception as error:  # loops are compiled or loaded before they write, so nothing has been counted
-            _give_up_numba(error)
-    start = perf_counter()
-    answer = work(numpy_loops, *arguments)
-    _spent[job] = spent + perf_counter() - start
-    return answer
-
-
-@functools.cache
-def _numba_backend() -> ModuleType:
-    from torch_confmat._count import numba_launch
-
-    return numba_launch
-
-
-def _give_up_numba(error: Exception) -> None:
-    global COMPILE_SECONDS
-    COMPILE_SECONDS = math.inf
-    if not (isinstance(error, ModuleNotFoundError) and error.name == "numba"):
-        warnings.warn(
-            f"Numba cannot run ({type(error).__name__}: {error}), so counting goes on without it: more slowly, with "
-            "the same results. If its cache is damaged, delete the .nbi and .nbc files. backend='bincount' never tries "
-            "Numba.",
-            stacklevel=2,
-        )

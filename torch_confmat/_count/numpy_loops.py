@@ -16,11 +16,11 @@ from torch_confmat._common.layout import (
 )
 from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import (
-    HALVES,
     HIGHEST_PROBABILITY,
     LOWEST_PROBABILITY,
     Batch,
     Rules,
+    at_least_float32,
 )
 from torch_confmat._inputs.tags import Tagging
 
@@ -230,4 +230,4 @@ def _along_labels(values: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 def _as_array(values: Tensor) -> np.ndarray:
     """NumPy lacks bfloat16, and is slow at float16."""
-    return (values.float() if values.dtype in HALVES else values).numpy()
+    return at_least_float32(values).numpy()

@@ -43,7 +43,7 @@ class TritonBackend(Backend):
             )
 
     def prepare(self, batch: Batch, rules: Rules, job: Job) -> Count:
-        return _Counter(batch, rules, job).count
+        return _KernelCounter(batch, rules, job).count
 
     def add_values(
         self, how: str, table: Tensor, values: Tensor, slots: Any, rules: Rules, plainly: Callable[[Tensor], None]
@@ -71,7 +71,7 @@ def _has_storage(tensor: Tensor | None) -> bool:
     return tensor is None or tensor.data_ptr() != 0 or tensor.is_meta
 
 
-class _Counter:
+class _KernelCounter:
     def __init__(self, batch: Batch, rules: Rules, job: Job) -> None:
         self._rules, self._device = rules, batch.target.device
         # Torch adds the weights: it honours deterministic mode when it adds floats.

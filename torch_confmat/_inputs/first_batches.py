@@ -1,13 +1,13 @@
-"""An epoch's first batches. They show whether the arguments misdescribe the input, and whether ranks share their rows.
+"""A metric's first batches, which can show that its arguments misdescribe the input.
 
-Each sign needs more values than chance could arrange. On a device it stays a tensor until the metric is read.
+The user is believed unless the values could hardly come from a right program, however weak its model or small its data.
+tests/inputs/test_value_checks.py measures both error rates. On a device a sign stays a tensor until the metric is read.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._inputs.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules
+from torch_confmat._inputs.batch import Batch, Rules
 from torch_confmat._inputs.tensors import FLOATS
 
 # By their index, these are part of the message between ranks.
@@ -19,88 +19,136 @@ MISREADINGS = (
     "from_logits=False. If they really are logits, pass their sigmoid or softmax, with from_logits=False.",
 )
 _ONE_HOT, _PROBABILITIES = range(2)
-_ENOUGH_POSITIONS, _MOST_BATCHES = 64, 16
+_ENOUGH_POSITIONS, _MOST_BATCHES = 256, 32
 
 
-class Opening:
-    def __init__(self, rules: Rules, checks: bool) -> None:
-        self._rules, self._checks, self._positions = rules, checks, 0
-        self.corners: list[tuple[Tensor, Tensor]] = []  # of preds and target
-        self.complete = False
-        self._samples: list[Tensor] = []
+class FirstBatches:
+    def __init__(self, over: bool = False) -> None:
+        self.over = over  # whether no more batches are looked at
+        self._batches = self._positions = 0
+        self._samples: dict[int, Tensor] = {}
         self._signs: dict[int, Tensor] = {}
 
-    def add(self, batch: Batch, on_host: bool) -> None:
+    @property
+    def has_begun(self) -> bool:
+        return self.over or self._batches > 0
+
+    def add(self, batch: Batch, rules: Rules, on_host: bool) -> None:
         """Examines a batch. On the CPU a misdescribed one is refused at once, and nothing of it is kept."""
-        samples, signs = self._look(batch) if self._checks else ([], {})
-        if on_host and (found := [index for index, sign in signs.items() if sign]):
-            raise ValueError(MISREADINGS[found[0]])
-        preds, target = (each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in batch[:2])
-        self.corners.append((preds, target))
-        self._samples, self._signs, self._positions = samples, signs, self._positions + batch.target.numel()
-        self.complete = self._positions >= _ENOUGH_POSITIONS or len(self.corners) >= _MOST_BATCHES
+        kind, sample = _sample(batch, rules)
+        if sample is not None:
+            if kind in self._samples:
+                sample = torch.cat([self._samples[kind].to(sample.device), sample])
+            sign = _are_one_hot(sample, rules.layout.side) if kind == _ONE_HOT else _are_probabilities(sample, rules)
+            if on_host and sign:
+                raise ValueError(MISREADINGS[kind])
+            self._samples[kind], self._signs[kind] = sample, sign
+        self._batches += 1
+        self._positions += batch.target.numel()
+        if sample is None or self._positions >= _ENOUGH_POSITIONS or self._batches >= _MOST_BATCHES:
+            self.over, self._samples = True, {}
+
+    def end_pass(self) -> None:
+        """No check fires after a metric's first pass, when a refusal would cost the run."""
+        if self.has_begun:
+            self.over, self._samples, self._signs = True, {}, {}
 
     def misreading(self) -> int | None:
         """Gives the index in `MISREADINGS` of what the batches showed, or None. This waits for the device."""
         return next((index for index, sign in self._signs.items() if sign), None)
 
-    def _look(self, batch: Batch) -> tuple[list[Tensor], dict[int, Tensor]]:
-        rules, scored = self._rules, batch.preds.dtype in FLOATS
-        sample = _sample_of_scores(batch.preds, rules) if scored and rules.from_logits else None
-        if not scored and rules.layout.kind != "multilabel":
-            sample = _are_one_hot(batch, rules.layout.side)
-        if sample is None:
-            return [], {}
-        samples = [each for each in self._samples if each.dtype == sample.dtype] + [sample]
-        every = torch.cat(samples)
-        if scored:
-            return samples, {_PROBABILITIES: _look_like_probabilities(every, rules.multiclass)}
-        return samples, {_ONE_HOT: every.all(0).any() & (len(every) >= (10 if rules.layout.side == 2 else 4))}
 
-    def variety(self) -> tuple[int, int]:
-        """How many distinct scores it has seen, and how often a label differed from the one before it."""
-        scores, changes = set(), 0
-        for each in (tensor.cpu() for pair in self.corners for tensor in pair):
-            if each.is_floating_point():
-                scores |= set(each.double().ravel().tolist())
-            else:
-                changes += int(np.count_nonzero(np.diff(each.long().ravel().numpy())))
-        return len(scores), changes
+def _sample(batch: Batch, rules: Rules) -> tuple[int, Tensor | None]:
+    """Which misreading the batch's form allows, and a row of evidence for some of its positions."""
+    if batch.preds.dtype in FLOATS:
+        return _PROBABILITIES, _sample_of_scores(batch, rules) if rules.from_logits else None
+    return _ONE_HOT, None if rules.layout.kind == "multilabel" else _hot_places(batch, rules.layout.side)
 
 
-def _are_one_hot(batch: Batch, classes: int) -> Tensor | None:
-    """For some positions, whether both sides are one-hot: along axis 1, and along the last axis."""
+def _spread(values: Tensor, most: int) -> Tensor:
+    """About `most` entries from all over the tensor, whose last axis stays whole."""
+    each = max(1, round(most ** (1 / (values.ndim - 1))))
+    steps = [slice(None, None, max(1, length // each)) for length in values.shape[:-1]]
+    return values[tuple(steps)].reshape(-1, values.shape[-1])
+
+
+# One-hot rows
+
+
+def _hot_places(batch: Batch, classes: int) -> Tensor | None:
+    """(positions, axis 1 and the last axis, preds and target): where the 1 is, or -1 if it is no one-hot row."""
     shape = batch.target.shape
     axes = [axis for axis in (1, -1) if len(shape) > 1 and shape[axis] == classes]
     if not axes:
         return None
 
-    def along(axis: int) -> Tensor:
-        corners = (each.movedim(axis, -1)[(slice(64), *[slice(8)] * (each.ndim - 2))] for each in batch[:2])
-        preds, target = (((each == 1).sum(-1) == 1) & ((each == 0) | (each == 1)).all(-1) for each in corners)
-        return (preds & target).reshape(-1)
+    def places(labels: Tensor, axis: int) -> Tensor:
+        rows = _spread(labels.movedim(axis, -1), 64).long()
+        return rows.argmax(1).where(((rows == 1).sum(1) == 1) & ((rows == 0).sum(1) == classes - 1), -1)
 
-    return torch.stack([along(axes[0]), along(axes[-1])], 1)
+    along = [torch.stack([places(each, axis) for each in batch[:2]], 1) for axis in (axes[0], axes[-1])]
+    common = min(map(len, along))
+    return torch.stack([each[:common] for each in along], 1)
 
 
-def _sample_of_scores(scores: Tensor, rules: Rules) -> Tensor:
-    """Positions from all over the batch. They are NaN if any score of the batch lies outside [0, 1]."""
-    spread = [slice(None, None, max(1, length // (1024 if scores.ndim < 3 else 16))) for length in scores.shape]
+def _are_one_hot(places: Tensor, classes: int) -> Tensor:
+    """Up to half of all short rows of labels are one-hot by chance, and a stripe in a mask makes them all so."""
+    predicted, actual = places.unbind(2)
+    positions, wrong = len(places), (predicted != actual).sum(0)
+    varied = (places != places[:1]).any(0).any(1)
+    unlikely = positions + wrong >= (20 if classes == 2 else 12)
+    if classes > 2 and positions >= 4:  # a model that is wrong and yet one-hot, with the 1 in three places
+        unlikely |= (wrong >= 2) & (actual.sort(0).values.diff(dim=0).count_nonzero(0) >= 2)
+    return ((places >= 0).all(0).all(1) & varied & unlikely).any()
+
+
+# Probabilities that are called logits
+
+
+def _sample_of_scores(batch: Batch, rules: Rules) -> Tensor:
+    """Rows of every class's score, or of a score and its label. All NaN if any score of the batch is outside [0, 1]."""
+    scores = batch.preds
     if rules.multiclass:
-        spread[:2] = slice(16), slice(None)
-    sample, (low, high) = scores[tuple(spread)].float(), scores.aminmax()
-    sample = sample.movedim(1, -1).reshape(-1, rules.layout.size) if rules.multiclass else sample.reshape(-1)
-    return sample.where((low >= LOWEST_PROBABILITY) & (high <= HIGHEST_PROBABILITY), torch.nan)
+        sample = _spread(scores.movedim(1, -1), 16).float()
+    else:
+        sample = torch.cat([_spread(each[..., None], 1024).float() for each in batch[:2]], 1)
+    low, high = scores.aminmax()
+    return sample.where((low >= 0) & (high <= 1), torch.nan)
 
 
-def _look_like_probabilities(sample: Tensor, multiclass: bool) -> Tensor:
-    """An untrained network's logits may lie within [0, 1] too, but they neither sum to 1 nor reach for its ends."""
-    low, high = sample.aminmax(dim=0)
-    if multiclass:
-        off, fractions = (sample.sum(1) - 1).abs().max(), ((sample > 0) & (sample < 1)).any()
-        return (off < 0.02) & ((high - low).max() > 10 * off + 1e-6) & fractions & (len(sample) >= 4)
-    count, from_middle = len(sample), (sample - 0.5).abs()
-    piled = ((from_middle > 0.45).sum() >= max(12, count // 4)) & (high > 0.5)
-    spanning = (low < 0.1) & (high > 0.9) & (count >= 64)
-    apart = (sample.var(correction=0) > 0.1) & (count >= 16)
-    return (piled | spanning | apart) & ~high.isnan()
+def _are_probabilities(sample: Tensor, rules: Rules) -> Tensor:
+    if rules.multiclass:
+        return _sum_to_one(sample)
+    scores, labels = sample.unbind(1)
+    return (_reach_both_ends(scores) | _are_sure_and_right(scores, labels)) & ~scores.isnan().any()
+
+
+def _sum_to_one(rows: Tensor) -> Tensor:
+    """Logits that lie in [0, 1] do not sum to 1 in every row, unless they are one-hot or the same in each."""
+    low, high = rows.aminmax(dim=0)
+    off, fractions = (rows.sum(1) - 1).abs().max(), ((rows > 0) & (rows < 1)).any()
+    exact = (off < 1e-4) | ((off < 0.02) & ((high - low).max() > 0.3))  # half floats and saved tables are rounded
+    return exact & ((high - low).max() > 100 * off.clamp(max=1e-4) + 1e-3) & fractions & (len(rows) >= 4)
+
+
+def _distinct(scores: Tensor, among: Tensor) -> Tensor:
+    ordered = scores.where(among, -1).sort().values
+    return ordered.diff().count_nonzero() + (ordered[0] >= 0)
+
+
+def _reach_both_ends(scores: Tensor) -> Tensor:
+    """A weak model's logits may lie in [0, 1]. But if many came this close to both ends, some would lie beyond them."""
+    least = max(3, len(scores) // 32)
+    ends = scores < 0.05, scores > 0.95
+    low, high = ((end.sum() >= least) & (_distinct(scores, end) >= 3) for end in ends)
+    return low & high
+
+
+def _are_sure_and_right(scores: Tensor, labels: Tensor) -> Tensor:
+    """As a logit, 0.1 means an even chance and 0.9 hardly more. As probabilities they mean no and yes."""
+    no, yes = scores < 0.2, scores > 0.8
+    negatives, positives = (no & (labels == 0)).sum(), (yes & (labels == 1)).sum()
+    mostly_right = (8 * (no & (labels == 1)).sum() <= negatives) & (4 * (yes & (labels == 0)).sum() <= positives)
+    mostly_sure = 3 * (negatives + positives) >= len(scores)
+    rare_class = (positives >= 2) & (_distinct(scores, scores < 0.02) >= 16)
+    return mostly_right & mostly_sure & (((negatives >= 8) & (positives >= 8)) | rare_class)

@@ -7,8 +7,8 @@ from typing_extensions import Unpack
 
 from torch_confmat._inputs.class_names import ClassNames, ClassRef
 from torch_confmat._metric.metric import BaseConfusionMetrics, ScoresType
+from torch_confmat._metric.options import MetricOptions
 from torch_confmat._metric.settings import BackendName, OnInvalid
-from torch_confmat._metric.torchmetrics_overrides import MetricOptions
 from torch_confmat._scores.arguments import Average
 from torch_confmat._scores.score_table import HEADLINE
 

@@ -8,8 +8,9 @@ from typing_extensions import Unpack
 from torch_confmat._inputs import sentences
 from torch_confmat._inputs.class_names import ClassNames, ClassRef
 from torch_confmat._metric.metric import BaseConfusionMetrics, ScoresType
+from torch_confmat._metric.options import MetricOptions
 from torch_confmat._metric.settings import BackendName, OnInvalid
-from torch_confmat._metric.torchmetrics_overrides import MetricOptions
+from torch_confmat._metric.state import State
 from torch_confmat._scores.arguments import Average
 
 
@@ -63,7 +64,7 @@ class EntityConfusionMetrics(BaseConfusionMetrics[ScoresType]):
             )
         super().__init__("entities", locals())
 
-    def _count(self, preds: Any, target: Any, mask: Any, *more: Any) -> Any:
+    def _checked(self, state: State, alone: bool, preds: Any, target: Any, mask: Any, *more: Any) -> Any:
         if sentences.are_ragged(target):
             preds, target, mask = sentences.padded(preds, target, mask, self._settings.rules.classes, self.device)
-        return super()._count(preds, target, mask, *more)
+        return super()._checked(state, alone, preds, target, mask, *more)

@@ -7,8 +7,8 @@ from typing_extensions import Unpack
 
 from torch_confmat._inputs.class_names import ClassNames, ClassRef
 from torch_confmat._metric.metric import BaseConfusionMetrics, ScoresType
+from torch_confmat._metric.options import MetricOptions
 from torch_confmat._metric.settings import BackendName, OnInvalid
-from torch_confmat._metric.torchmetrics_overrides import MetricOptions
 from torch_confmat._scores.arguments import Average
 from torch_confmat._scores.score_table import HEADLINE
 
@@ -45,7 +45,7 @@ class ConfusionMetrics(BaseConfusionMetrics[ScoresType]):
             "sample" needs none: each row is a group.
         keep_samples: Keep every row, with the `ids` given to `update`.
         ignore_empty: In a score over groups, leave out a class that a group's target lacks, as MONAI's Dice does.
-        drop_padding: Inside a Lightning step, leave out the sampler's repeats. False is for a step that reorders rows.
+        drop_padding: In a Lightning Trainer, leave out the sampler's repeats. False is for a step that reorders rows.
         prefix: Goes before each key of `compute` and `log_dict`.
         postfix: Goes after each.
         **kwargs: Passed on to `torchmetrics.Metric`.

@@ -275,6 +275,10 @@ class Settings:
         return not name.per_class(self.layout.kind) or name.only_per_class
 
     @cached_property
+    def one_number(self) -> bool:
+        return self.one_tensor and not self.per_class_keys
+
+    @cached_property
     def needs(self) -> tuple[Kind, ...]:
         """The tallies to keep."""
         switches = {
@@ -307,6 +311,11 @@ class Settings:
         """What the scores read, in the terms of `ScoreRow.reads`. "areas" stands for AUROC and average precision."""
         rows = [None if name.grouping else name.row for name in self.names.values()]
         return {"more" if row is None else "areas" if row in AREAS else row.reads for row in rows}
+
+    @cached_property
+    def scores_need_cells(self) -> bool:
+        """Whether the ranks must add up more than the class sums."""
+        return not self.scores_read.isdisjoint({"more", "areas"})
 
     @cached_property
     def scores_of_sums(self) -> ScoresOfSums:

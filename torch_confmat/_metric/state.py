@@ -15,9 +15,9 @@ from torch_confmat._count.plain_torch import Count, Job, Refuse
 from torch_confmat._count.stores import DenseStore, SparseStore, occupied_in
 from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import Batch
-from torch_confmat._inputs.first_batches import Opening
 from torch_confmat._inputs.plans import Plans
 from torch_confmat._inputs.tags import Tagging
+from torch_confmat._metric.copies import Opening
 from torch_confmat._metric.settings import Settings
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_buffer import RowBuffer
@@ -77,7 +77,7 @@ class State:
 
     def _forget(self) -> None:
         self.wide_rows = False  # whether a row has held several positions
-        self.opening = Opening(self.rules, checks=self.settings.tagging is None)
+        self.opening = Opening()
         self._small_batches = SmallBatches(self.device)
         self._writing = False  # it stays True if a write of several steps is interrupted
         self._torn = False
@@ -123,8 +123,6 @@ class State:
 
         The CPU calls `refuse` before it adds anything. A device tallies its faults, for `compute` to report.
         """
-        if not self.opening.complete:
-            self.opening.add(batch, self.on_host)
         rows = None
         if plan.direct:
             plan.counter(batch, self.store.table, refuse)
@@ -134,6 +132,8 @@ class State:
             rows = self._add_with_tallies(plan, batch, keys, refuse)
             if plan.sets_aside:
                 self._start_setting_aside(batch, keys)
+        if not self.opening.complete:
+            self.opening.add(batch)
         if plan.wide_rows:
             self.wide_rows = True
         return rows
@@ -280,11 +280,8 @@ class State:
         """Gives the class sums and the faults, which is all that the default scores need."""
         self._settle()
         table, layout = self.store.table, self.settings.layout
-        if table is None:
+        if table is None or self.on_host:  # where finding the few occupied cells is quicker than summing all
             return Totals.of_cells(*self.store.read(), layout)
-        if self.on_host:  # where finding the few occupied cells is quicker than summing all
-            found = ((counts := table.numpy()) != 0).nonzero()[0]
-            return Totals.of_cells(found, counts[found], layout)
         sums = class_sums.of_table(table, layout)
         both = torch.cat([table[1:FIRST_CELL], sums.view(-1)]).cpu().double().numpy()
         return Totals(both[: FIRST_CELL - 1], both[FIRST_CELL - 1 :].reshape(sums.shape))

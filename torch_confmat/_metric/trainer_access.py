@@ -1,14 +1,16 @@
 """What the trainers' adapters need of a metric, beyond what is public."""
 
 import contextlib
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from torch_confmat._common.layout import faults_by_name
+from torch_confmat._inputs.first_batches import MISREADINGS
 from torch_confmat._inputs.labels import listed
 from torch_confmat._metric.binary_and_multilabel import BinaryConfusionMetrics, MultilabelConfusionMetrics
-from torch_confmat._metric.in_lightning import OneKey
 from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._metric.settings import check_class_keys
 from torch_confmat._scores.thresholds import check_tunable
@@ -39,12 +41,13 @@ def keys_by_class(metric: BaseConfusionMetrics[Any], per_class: Any) -> list[str
 
 
 def empty_copy(metric: BaseConfusionMetrics[Any]) -> BaseConfusionMetrics[Any]:
-    return metric._empty_copy()
+    twin = metric.clone()
+    forget_all(twin)
+    return twin
 
 
-def is_ours(logged: Any) -> bool:
-    """Whether a logged value is one of these metrics, or one of its keys."""
-    return isinstance(logged, BaseConfusionMetrics | OneKey)
+def forget_all(metric: BaseConfusionMetrics[Any]) -> None:
+    metric._forget_all()
 
 
 def able_to_tune(metric: BaseConfusionMetrics[Any], score: Any) -> BaseConfusionMetrics[Any]:
@@ -60,9 +63,11 @@ def able_to_tune(metric: BaseConfusionMetrics[Any], score: Any) -> BaseConfusion
 
 def raise_waiting_faults(metric: BaseConfusionMetrics[Any]) -> None:
     """Raises if this rank's device has seen invalid values. This waits for the device, but not for other ranks."""
-    if not metric._state.on_host:
-        metric._refuse_misreading()
-        metric._object_to_tallied(faults_by_name(metric._state.faults()))
+    if (misreading := metric._first_batches.misreading()) is not None:
+        raise ValueError(MISREADINGS[misreading])
+    count = metric._book.latest
+    for state in (each.state for each in count.loaders.values() if not each.state.on_host):
+        metric._object_to_tallied(count, faults_by_name(state.faults()))
 
 
 def follow(metric: BaseConfusionMetrics[Any], device: torch.device) -> None:
@@ -72,6 +77,30 @@ def follow(metric: BaseConfusionMetrics[Any], device: torch.device) -> None:
 
 
 def update_from_anywhere(metric: BaseConfusionMetrics[Any], preds: Any, target: Any, **more: Any) -> None:
+    """Passes on only the arguments that are given, since a subclass's `update` may take fewer."""
     if metric.device.type == "cpu":
         preds, target = (each.cpu() if isinstance(each, torch.Tensor) else each for each in (preds, target))
-    metric.update(preds, target, **more)
+    metric.update(preds, target, **{name: value for name, value in more.items() if value is not None})
+
+
+def own_arguments(metric: BaseConfusionMetrics[Any]) -> list[str]:
+    """The names of what a subclass's `update` takes after `preds` and `target`, beyond what ours does."""
+    if not metric._overrides("update"):
+        return []
+    named = [each for each in inspect.signature(metric.update).parameters.values() if "VAR_" not in each.kind.name]
+    return [each.name for each in named[2:] if each.name not in ("mask", "weight", "ids", "groups")]
+
+
+def takes_mask(metric: BaseConfusionMetrics[Any]) -> bool:
+    return bool(metric._filter_kwargs(mask=None))
+
+
+def own_scores(metric: BaseConfusionMetrics[Any]) -> dict[str, float] | None:
+    """What a subclass's own `compute` gives, by key and without the prefix. None if it has none. This syncs."""
+    if not metric._overrides("compute"):
+        return None
+    scores, settings = metric.compute(), metric._settings
+    if not isinstance(scores, Mapping):
+        scores = {next(iter(settings.names)): scores}
+    numbers = {key: float(value) for key, value in scores.items() if torch.as_tensor(value).numel() == 1}
+    return {key.removeprefix(settings.prefix).removesuffix(settings.postfix): each for key, each in numbers.items()}

@@ -19,6 +19,7 @@ MOVED = {
     "_adapters.tuning": "_trainers.lightning.tuning",
     "_counting.batch": "_inputs.batch",
     "_counting.layout": "_common.layout",
+    "_metric.in_lightning": "_metric.keys",
     "_metrics.entities": "_metric.entities",
     "_metrics.multiclass": "_metric.multiclass",
     "_metrics.thresholded": "_metric.binary_and_multilabel",
@@ -43,7 +44,14 @@ MOVED = {
     "_statistics.grouped": None,
     "_tallies.ranks": None,
 }
-_RENAMED = {"Judge": "Monitor"}
+_RENAMED = {"Judge": "Monitor", "Plan": "Shard"}
+# Names that have left a module that is still there, and where each is now.
+_ROWS = ("ScoreRow", "ClassRatio", "OfMatrix", "Ranking", "OneClass")
+MOVED_NAMES = {
+    "_count.class_sums.Sums": "_scores.sums.Sums",
+    "_scores.averaging.Share": "_scores.score_rows.Proportion",
+    **{f"_scores.averaging.{name}": f"_scores.score_rows.{name}" for name in _ROWS},
+}
 _GONE_FOLDERS = ("_adapters", "_counting", "_metrics", "_statistics")
 
 
@@ -65,3 +73,6 @@ def register() -> None:
     for old in (*_GONE_FOLDERS, *MOVED):
         name = f"torch_confmat.{old}"
         sys.modules[name] = _Moved(name) if old in MOVED else ModuleType(name)
+    for before, now in MOVED_NAMES.items():
+        (old_module, old_name), (module, name) = (f"torch_confmat.{each}".rsplit(".", 1) for each in (before, now))
+        setattr(importlib.import_module(old_module), old_name, getattr(importlib.import_module(module), name))

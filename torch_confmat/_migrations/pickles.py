@@ -25,9 +25,19 @@ def upgraded_record(record: Any) -> Record:
 
 
 def upgraded_metric(fields: dict[str, Any]) -> dict[str, Any]:
-    """193c3c9 held a metric's settings in attributes of their own."""
-    if "_settings" in fields:
+    """Up to 487d6c1 a metric held one count, which knew of no Trainer."""
+    if "_counts" in fields:
         return fields
+    fields = fields if "_settings" in fields else _with_settings(fields)
+    own_states = {name: fields[name] for name in fields["_defaults"] if name != "never_equal"}
+    loaders = {None: {"state": fields["_state"], "own_states": own_states}}
+    count = {"pass": None, "loaders": loaders, "updates": fields["_update_count"], "was_read": False, "missed": {}}
+    kept = {name: value for name, value in fields.items() if name not in ("_state", "_own_state", "_warned")}
+    return kept | {"_counts": [count], "_first_pass_is_over": fields["_update_count"] > 0}
+
+
+def _with_settings(fields: dict[str, Any]) -> dict[str, Any]:
+    """193c3c9 held a metric's settings in attributes of their own."""
     rules, names, keep_mistakes, scores, single, average, policy, backend, on_invalid = (fields[name] for name in _OLD)
     settings = {
         "task": rules.layout.kind,

@@ -16,7 +16,10 @@ from torch_confmat._scores.custom import Score
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
 
-NO_DATA = "Nothing has been counted, so every score is NaN. Call update first, and check mask and ignore_index."
+NO_DATA = (
+    "Nothing has been counted, so every score is NaN. Read the metric after update and before reset, and check mask "
+    "and ignore_index."
+)
 _CLINICAL = ("sensitivity", "specificity", "ppv", "npv", "fpr", "fnr", "positive_likelihood", "negative_likelihood")
 OneNumber = Literal["auto", "macro", "micro", "weighted"]
 Average = Literal[OneNumber, "none"]

@@ -1,105 +1,78 @@
-"""Every use of a private name of Lightning's. None is needed to save a checkpoint.
+"""Every use of a name that Lightning does not promise to keep, each with its reason.
 
-If one is renamed, the callback raises at its first batch or epoch, and a metric in a module warns that it cannot find
-the sampler's padding.
+A metric in a module counts and syncs without any of them. None is needed to save a checkpoint.
 """
 
-import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
-
-from torch_confmat._common import call_stack
-
-_HOOKS_OF_A_BATCH = {"training_step", "validation_step", "test_step"}
-_HOOKS_OF_A_BATCH |= {"on_train_batch_end", "on_validation_batch_end", "on_test_batch_end"}
+from torchmetrics import Metric
 
 
-class Step(NamedTuple):
-    training: bool
-    loaders: list[Any]  # that its batch comes from
-    loader_index: int
-    position: int  # of the batch, in this pass through its loader
+class Batches(NamedTuple):
+    """How many batches of a pass have begun, have had their step, and have had their hooks too."""
+
+    begun: int
+    stepped: int
+    ended: int
 
 
-class Entry(NamedTuple):
-    """Of what a module has logged."""
-
-    metric: Any
+class LoggedValue(NamedTuple):
+    key: str
+    metric: Metric | None  # None for a tensor
     on_epoch: bool
-    loader_index: int | None  # None unless its key is for one of several loaders
+    is_blank: bool  # whether it has no value for the latest step
+    mean: Tensor | None  # of a tensor that is averaged over the epoch, on this rank
 
 
-def running_trainer() -> Any:
-    """The Trainer that is calling, or None. This imports nothing."""
-    if "lightning.pytorch" not in sys.modules and "pytorch_lightning" not in sys.modules:
+def _loop(trainer: Any, stage: str) -> Any:
+    epochs = trainer.fit_loop.epoch_loop
+    return {"train": epochs, "validate": trainer.validate_loop, "test": trainer.test_loop}.get(stage, epochs.val_loop)
+
+
+def batches_so_far(trainer: Any, stage: str) -> Batches:
+    """For a tracker that joins in the middle of a pass. If this is renamed, it knows the step from the next hook on."""
+    try:
+        done = _loop(trainer, stage).batch_progress.current
+        return Batches(done.ready, done.processed, done.completed)
+    except AttributeError:
+        return Batches(0, 0, 0)
+
+
+def loaders_of_validate(trainer: Any) -> Any:
+    """After a fit, `trainer.val_dataloaders` stays the fit's even in `validate`. None if these cannot be found."""
+    if trainer.train_dataloader is None:
+        return trainer.val_dataloaders
+    return getattr(getattr(trainer.validate_loop, "_combined_loader", None), "iterables", None)
+
+
+def make_loggable(module: Any, metrics: Sequence[Metric]) -> None:
+    """`log` takes only a metric that it has found among the submodules. Keys are none, so they join its list."""
+    known = getattr(module, "_metric_attributes", None) or {}
+    if any(id(each) not in known for each in metrics):
+        found = {id(each): name for name, each in module.named_modules() if isinstance(each, Metric)}
+        module._metric_attributes = {id(each): "torch_confmat" for each in metrics} | known | found
+
+
+def logged_values(trainer: Any) -> list[LoggedValue] | None:
+    """What the running loop has logged, which no public call lists. None if that cannot be read."""
+    try:
+        entries = [each for each in (trainer._results or {}).values() if not each.has_reset]
+        return [_logged_value(each) for each in entries]
+    except AttributeError:
         return None
-    frame = call_stack.caller_in(("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"))
-    return frame and call_stack.variables(frame, "self")[0]
 
 
-def running_step(trainer: Any) -> Step | None:
-    if trainer.state.status != "running" or trainer.lightning_module._current_fx_name not in _HOOKS_OF_A_BATCH:
-        return None
-    loop = trainer._active_loop
-    combined = loop._combined_loader
-    if trainer.training:
-        # On resuming, a loader starts over whatever `batch_idx` says, unless it saved its state. Torch's own can tell.
-        given = getattr(combined._iterator.iterators[0], "_num_yielded", None) or steps_begun(trainer)
-        return Step(True, combined.flattened, 0, given - 1)
-    if hasattr(loop._data_fetcher, "_batch_idx"):  # the step fetches its own batches
-        position, index = loop._data_fetcher._batch_idx, loop._data_fetcher._dataloader_idx
-    elif frame := call_stack.caller_in((".loops.evaluation_loop",), "_evaluation_step"):
-        position, index = call_stack.variables(frame, "batch_idx", "dataloader_idx")
-    else:
-        raise LookupError("there is no _evaluation_step")
-    return Step(
-        False, [combined.flattened[index]] if combined._mode == "sequential" else combined.flattened, index, position
-    )
-
-
-def entry_being_read() -> Entry | None:
-    """The logged entry whose metric Lightning is computing or resetting, if that is who calls."""
-    frame: Any = call_stack.caller_in((".logger_connector.result",), depth=12)
-    entry = frame and call_stack.variables(frame, "self")[0]
-    meta = getattr(entry, "meta", None)
-    return meta and Entry(entry.value, meta.on_epoch, meta.dataloader_idx if meta.add_dataloader_idx else None)
-
-
-def metrics_logged_by_loader(trainer: Any) -> list[Any]:
-    entries = (each for each in trainer._results.values() if not (each.is_tensor or each.has_reset))
-    return [each.value for each in entries if each.meta.add_dataloader_idx and each.meta.dataloader_idx is not None]
-
-
-def logged_for_the_epoch(trainer: Any) -> dict[str, Any]:
-    """Gives what this hook has already logged on_epoch for this loader, by key, if `log_dict` is calling."""
-    results = trainer._results
-    if results is None or not call_stack.caller_in((".core.module",), "log_dict", depth=8):
-        return {}
-    hook = trainer.lightning_module._current_fx_name
-    hook = hook if results.dataloader_idx is None else f"{hook}.{results.dataloader_idx}"
-    entries = (each for each in results.values() if each.meta.fx == hook and not (each.has_reset or each.meta.on_step))
-    return {each.meta.name: each.value for each in entries}
-
-
-def find_metrics_again(trainer: Any) -> None:
-    trainer.lightning_module._metric_attributes = None
-
-
-def evaluation_loaders(trainer: Any) -> int:
-    """How many values `dataloader_idx` takes."""
-    combined = trainer._active_loop._combined_loader
-    return len(combined.flattened) if combined._mode == "sequential" else 1
-
-
-def steps_begun(trainer: Any) -> int:
-    """Counts this training epoch's steps. `batch_idx` cannot: a batch may be None, and a step may fetch its own."""
-    return trainer.fit_loop.epoch_loop.batch_progress.current.ready
+def _logged_value(entry: Any) -> LoggedValue:
+    meta, metric = entry.meta, None if entry.is_tensor else entry.value
+    averaged = entry.is_tensor and meta.on_epoch and meta.is_mean_reduction
+    mean = entry.value / entry.cumulated_batch_size if averaged else None
+    return LoggedValue(meta.name, metric, meta.on_epoch, entry._forward_cache is None, mean)
 
 
 def logging_step(trainer: Any, stage: str) -> int:
-    """The step that Lightning is about to log this stage's scalars at."""
+    """The step that Lightning is about to log this stage's scalars at. `global_step` differs with two optimizers."""
     return trainer.fit_loop.epoch_loop._batches_that_stepped - (stage == "train")
 
 
@@ -117,15 +90,13 @@ def log(trainer: Any, source: str, values: Mapping[str, Tensor], on_bar: Contain
 
 def keys_of_others(trainer: Any, source: str, stage: str) -> dict[str, Any]:
     """The keys that the module or another callback has logged in this stage, each with its tensor or metric."""
-    fitting = trainer.state.fn == "fit"
-    epochs = trainer.fit_loop.epoch_loop
-    loops = {"train": epochs, "val": epochs.val_loop if fitting else trainer.validate_loop, "test": trainer.test_loop}
-    results = loops[stage]._results
+    results = _loop(trainer, "validate" if stage == "val" and trainer.state.fn != "fit" else stage)._results
     others = (each for each in results.values() if each.meta.fx != source and each.meta.on_epoch)
     return {key: each.value for each in others for key in results._forked_name(each, on_step=False)}
 
 
 def tracking_uri(mlflow_logger: Any) -> str:
+    """Its `experiment` tells too, but only on rank 0, and every rank must log the same keys."""
     return mlflow_logger._tracking_uri
 
 

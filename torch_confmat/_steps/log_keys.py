@@ -1,6 +1,5 @@
 """Keys for each class that every logger accepts."""
 
-import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,18 +15,17 @@ def is_a(logger: Any, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(logger).__mro__)
 
 
+def need_ascii(loggers: Iterable[Any]) -> bool:
+    """MLflow's loggers keep only ASCII. The others take letters of any script."""
+    return any(is_a(each, "MLFlowLogger") or is_a(each, "MLflowCallback") for each in loggers)
+
+
 def class_keys(names: Sequence[str], loggers: Iterable[Any]) -> list[str]:
-    """A distinct key for each name. One that had to be changed ends in its class's index.
-
-    Letters of any script stay, except with MLflow, whose loggers keep only ASCII.
-    """
-    return _class_keys(
-        tuple(names), any(is_a(each, "MLFlowLogger") or is_a(each, "MLflowCallback") for each in loggers)
-    )
+    return safe_keys(names, need_ascii(loggers))
 
 
-@functools.lru_cache(maxsize=8)  # a module logs at every step
-def _class_keys(names: tuple[str, ...], only_ascii: bool) -> list[str]:
+def safe_keys(names: Sequence[str], only_ascii: bool) -> list[str]:
+    """A distinct key for each name. One that had to be changed ends in its class's index."""
     foreign = r"[^\w .-]" if only_ascii else r"[^\w .\-\u00a1-\ud7ff]"
     unsafe = re.compile(rf"{foreign}|^[ .]|[ .]$|^$|^(?=dataloader_idx_)", re.ASCII if only_ascii else re.UNICODE)
     keys = [unsafe.sub("_", name[:_LONGEST_KEY]) for name in names]

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from torch_confmat._inputs import dataframes
 from torch_confmat._inputs.labels import listed
-from torch_confmat._metric.metric import BaseConfusionMetrics, takes_groups, takes_ids
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.refusals import takes_groups, takes_ids
+from torch_confmat._trainers.huggingface.transformers_internals import Loop
 
 _USE = "first give its columns to this function's use(), or give each column as a mapping from the data sets' names."
 
@@ -35,6 +37,10 @@ class Columns:
         self._numbered, self.matter = takes_ids(metric), takes_ids(metric) or bool(self._columns)
         self._earlier_labels: int | None = None
         self.rewind()
+
+    @property
+    def length(self) -> int | None:
+        return next(map(len, self._columns.values()), None)
 
     def rewind(self) -> None:
         self._rows = self._labels = 0
@@ -83,17 +89,23 @@ def by_data_set(metric: BaseConfusionMetrics[Any], given: Mapping[str, Any]) -> 
     }
 
 
-def of_evaluation(columns: Mapping[str | None, Columns], prefix: str) -> Columns:
-    """The Trainer's prefix is "eval_news" for the data set "news", and "eval" or "test" for one with no name."""
+def of_evaluation(columns: Mapping[str | None, Columns], loop: Loop) -> Columns:
+    """The Trainer passes on no name. Its own sets are known by their data, and any other by its length."""
     if None in columns:
         return columns[None]
-    fitting = [name for name in columns if f"_{prefix}".endswith(f"_{name}")]
-    if not fitting:
-        raise ValueError(
-            f"There are columns for {', '.join(map(repr, columns))}, but this evaluation is {prefix!r}. Add its "
-            "columns under that name."
-        )
-    return columns[max(fitting, key=lambda name: len(str(name)))]
+    sets = loop.own_sets()
+    own = [name for name, dataset in sets.items() if loop.reads(dataset)]
+    others = [name for name, each in columns.items() if name not in sets and each.length == loop.rows]
+    fitting = [name for name in own if name in columns] if own else others
+    if len(fitting) == 1:
+        return columns[fitting[0]]
+    names = ", ".join(map(repr, fitting or columns))
+    if own and not fitting:
+        raise ValueError(f"There are columns for {names}, but this evaluation is {own[0]!r}. Add its columns.")
+    raise ValueError(
+        f"There are columns for {names}, but the Trainer does not say which data set this is, and its length does not "
+        "tell. First give this one's columns to this function's use()."
+    )
 
 
 def _sliceable(column: Any) -> Any:

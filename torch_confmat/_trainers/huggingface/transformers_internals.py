@@ -1,23 +1,55 @@
 """What Hugging Face's `Trainer` knows of an evaluation but does not pass to `compute_metrics`."""
 
+import warnings
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
-from torch_confmat._common import call_stack
+from torch_confmat._common.trainer_search import running_trainer
+
+_COMPARED_ROWS = 256
 
 
 class Loop(NamedTuple):
+    """The evaluation that is under way. Both are None if the function is called by hand."""
+
     trainer: Any = None
-    prefix: str = ""  # of its keys, such as "eval_news"
-    starting: bool = False  # whether this is its first batch
+    loader: Any = None
+
+    @property
+    def rows(self) -> int | None:
+        data = getattr(self.loader, "dataset", None)
+        return len(data) if isinstance(data, Sized) and hasattr(data, "__getitem__") else None
+
+    def own_sets(self) -> dict[str, Any]:
+        """The Trainer's evaluation sets, by name."""
+        sets = getattr(self.trainer, "eval_dataset", None)
+        return dict(sets) if isinstance(sets, Mapping) else {} if sets is None else {"eval": sets}
+
+    def reads(self, dataset: Any) -> bool:
+        """Whether the loader is of this data set. The Trainer drops the unused columns of a `datasets.Dataset`."""
+        ours: Any = getattr(self.loader, "dataset", None)
+        if ours is dataset or getattr(ours, "dataset", None) is dataset:  # an iterable one is wrapped to be sharded
+            return True
+        if not all(hasattr(each, "with_format") and hasattr(each, "num_rows") for each in (ours, dataset)):
+            return False
+        if len(ours) != len(dataset) or not set(ours.column_names) <= set(dataset.column_names):
+            return False
+        first, second = (each.with_format("arrow")[:_COMPARED_ROWS] for each in (ours, dataset))
+        return first.equals(second.select(first.column_names))
 
 
-def calling_loop() -> Loop:
-    """Reads the variables of the `evaluation_loop` that is calling, if any. A subclass may have its own."""
-    frame = call_stack.caller_in(("",), "evaluation_loop")
-    if frame is None:
+def running_loop() -> Loop:
+    trainer = running_trainer("transformers.trainer")
+    if trainer is None:
         return Loop()
-    trainer, prefix, step = call_stack.variables(frame, "self", "metric_key_prefix", "step")
-    return Loop(trainer, prefix or "", step == 0)
+    loader = getattr(trainer.callback_handler, "eval_dataloader", None)
+    if loader is None and trainer.args.batch_eval_metrics:
+        warnings.warn(
+            "This Trainer does not show which loader it evaluates, so the batches of an evaluation that failed "
+            "halfway would count in the next. After a failure, make the function anew with compute_metrics.",
+            stacklevel=3,
+        )
+    return Loop(trainer, loader)
 
 
 def reorders_rows(trainer: Any) -> bool:

@@ -18,10 +18,13 @@ class Logbook:
         self._resumed = False
         self._bests: dict[str, dict[str, Any]] = {}  # by loader: the value, the result as text, whether it is a fit's
 
-    def enter(self, series: str, place: Place, fitting: bool, result: ConfusionMatrix) -> dict[str, float]:
-        """Gives the overall scores. The result is kept even if one of them raises."""
+    def enter(
+        self, series: str, place: Place, fitting: bool, result: ConfusionMatrix, own: Mapping[str, float] | None
+    ) -> dict[str, float]:
+        """Gives the overall scores, with a subclass's `own`. The result is kept even if one of them raises."""
         self.results[series] = result
-        scores, row = logged_values.overall_scores(result), {"stage": series, "epoch": place.epoch, "step": place.step}
+        scores = logged_values.overall_scores(result) | dict(own or {})
+        row = {"stage": series, "epoch": place.epoch, "step": place.step}
         if fitting and self._resumed:  # such a run can end the same epoch twice
             self.history[:] = [old for old in self.history if not row.items() <= old.items()]
         self.history.append(row | scores | row)

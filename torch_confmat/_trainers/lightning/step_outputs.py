@@ -7,7 +7,8 @@ from typing import Any
 
 from torch_confmat._inputs.labels import listed
 from torch_confmat._metric import trainer_access
-from torch_confmat._metric.metric import BaseConfusionMetrics, takes_groups, takes_ids
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.refusals import takes_groups, takes_ids
 
 STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 
@@ -30,7 +31,7 @@ class Stream:
     checked: bool = False  # whether a batch has been waited for, to find bad labels early on a device
 
     def clear(self) -> None:
-        self.metric.reset()
+        trainer_access.forget_all(self.metric)
         self.fed = False
 
 
@@ -101,16 +102,11 @@ class Streams:
         )
 
     def _update(self, stream: Stream, given: Mapping[str, Any]) -> None:
-        metric, target, mask = stream.metric, given["target"], given.get("mask")
+        metric = stream.metric
         # A step may serve other callbacks too, so what this metric has no use for is not an error.
-        ids, groups = (
-            given.get("ids") if takes_ids(metric) else None,
-            given.get("groups") if takes_groups(metric) else None,
-        )
-        weight = given.get("weight")
-        trainer_access.update_from_anywhere(
-            metric, given["preds"], target, mask=mask, weight=weight, ids=ids, groups=groups
-        )
+        names = ["mask", "weight", *["ids"] * takes_ids(metric), *["groups"] * takes_groups(metric)]
+        more = {name: given.get(name) for name in (*names, *trainer_access.own_arguments(metric))}
+        trainer_access.update_from_anywhere(metric, given["preds"], given["target"], **more)
         stream.fed = True
 
     def warn(self, message: str) -> None:

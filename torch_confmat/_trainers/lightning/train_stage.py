@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch_confmat._common.interrupts import PartlyCounted, in_signal_handler
-from torch_confmat._steps import lightning_internals as internals
 from torch_confmat._trainers.lightning.step_outputs import Streams
 
 
@@ -26,10 +25,10 @@ class Training:
                     stream.metric.load_state_dict(restored.get("train") or {})
                     stream.fed, self._finished = bool(restored.get("train")), False
 
-    def count(self, trainer: Any, outputs: Any, batch: Any) -> None:
+    def count(self, first: bool, outputs: Any, batch: Any) -> None:
         """An epoch starts here, because Lightning skips the other hooks in some resumed epochs and for a None batch."""
         for stream in self._streams["train"]:
-            first, self._finished = internals.steps_begun(trainer) == 1, False
+            first, self._finished = first or self._finished, False
             if first:
                 stream.clear()
             lost = self._starting and not (first or stream.fed)

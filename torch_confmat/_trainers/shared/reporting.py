@@ -8,7 +8,8 @@ from typing import Any
 
 from torch_confmat._common.extras import require
 from torch_confmat._common.files import local_path
-from torch_confmat._metric.metric import BaseConfusionMetrics, takes_ids
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.refusals import takes_ids
 from torch_confmat._report.data.pictures import NOTHING_TO_SHOW
 from torch_confmat._result.json_format import as_json
 from torch_confmat._result.matrix import ConfusionMatrix
