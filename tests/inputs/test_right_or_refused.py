@@ -140,8 +140,10 @@ def test_a_declared_order_of_levels_is_kept(kind):
     result = evaluate(preds=["mid", "low", "high", "mid", "mid", "high"], target=column)
     assert result.score("kappa_quadratic") == pytest.approx(4 / 7)
     assert evaluate(preds=perfect, target=column).score("accuracy") == 1
-    with pytest.raises(ValueError, match="predict_proba"):
-        evaluate(preds=perfect[:, [2, 0, 1]], target=column)
+    for rows in (4, 6):  # as predict_proba has them
+        with pytest.raises(ValueError, match=r"predict_proba.*class_names"):
+            evaluate(preds=perfect[:rows, [2, 0, 1]], target=column[:rows])
+    assert evaluate(preds=perfect[:, [2, 0, 1]], target=column, class_names=sorted(levels)).score("accuracy") == 1
 
 
 @pytest.mark.parametrize("head", ["normal", "p_normal", "probNormal"])

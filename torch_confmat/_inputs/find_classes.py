@@ -68,18 +68,36 @@ def _refuse_two_codings(actual: Column, answers: Column, classes: Classes) -> No
                 "if it marks padding, pass ignore_index=255. If all three are classes, give class_names."
             )
     for padding in unanswered & {-100, 255}:
-        if not any(0 < abs(number - padding) < 50 for number in ours):
+        if padding < 0 or _are_all_far_below(padding, {*ours, *theirs} - {padding}):
             raise ValueError(
                 f"target holds {padding}, which is never predicted. If it marks padding, pass ignore_index={padding}; "
                 "if it is a class, give class_names."
             )
     if len(unanswered) == len(strays) == 1:
         [missing], [stray] = unanswered, strays
-        if min(ours[missing], theirs[stray]) >= _MANY and (stray < min(ours) or stray > max(ours) or len(ours) == 2):
+        often = min(ours[missing], theirs[stray]) >= _MANY
+        if often and (missing < 0 or stray < 0 or _agree_from_one(actual, answers, ours, theirs)):
             raise ValueError(
                 f"{stray} is often predicted but never the target, and {missing} the other way round, so the two sides "
                 "may number their classes differently. Renumber one, or if both are classes, give class_names."
             )
+
+
+def _are_all_far_below(padding: int, numbers: set[int]) -> bool:
+    """Whether a few rows out of that many classes would hardly be so."""
+    return bool(numbers) and max(numbers) < padding - 50 and ((max(numbers) + 1) / padding) ** len(numbers) < 0.005
+
+
+def _agree_from_one(actual: Column, answers: Column, ours: dict[Any, int], theirs: dict[Any, int]) -> bool:
+    """Whether one side counts from 1 and the other from 0, and they would agree far beyond chance if both did."""
+    shift, size = min(ours) - min(theirs), len(ours)
+    in_a_row = sorted(ours) == [number + shift for number in sorted(theirs)] == [*range(min(ours), min(ours) + size)]
+    if not (in_a_row and {min(ours), min(theirs)} == {0, 1} and actual.codes.shape == answers.codes.shape):
+        return False
+    target, preds = (np.array([*map(whole_number, each.labels)], float)[each.codes] for each in (actual, answers))
+    chance = sum(rows * theirs[number - shift] for number, rows in ours.items()) / target.size**2
+    spread = math.sqrt(target.size * chance * (1 - chance))
+    return np.count_nonzero(target == preds + shift) - chance * target.size > 4 * spread > 0
 
 
 def _rows_by_number(column: Column) -> dict[Any, int]:
@@ -112,7 +130,7 @@ def refuse_unlike_kinds(actual: Column, answers: Column | None, lenient: bool) -
 def refuse_unknown_order(classes: Classes, actual: Column, argmax: np.ndarray, declared: bool) -> None:
     """Unnamed columns of scores are in the classes' order, but scikit-learn's would be in that of the sorted labels.
 
-    A declared order of levels stands, unless the other one is right for more rows than chance explains.
+    A declared order of levels stands only if it is right for every row, or for more rows than chance explains.
     """
     names = list(classes.all_names)
     other = sorted(names) if actual.has_text else sorted(names, key=lambda name: whole_number(name) or 0)
@@ -120,7 +138,8 @@ def refuse_unknown_order(classes: Classes, actual: Column, argmax: np.ndarray, d
         return
     truth, moved = classes.encode(actual, -1), np.array([*map(classes.place, other)])[argmax]
     ours, theirs = argmax == truth, moved == truth
-    if not declared or int(theirs.sum()) - int(ours.sum()) > 2 * math.sqrt((ours != theirs).sum()):
+    lead = int(ours.sum()) - int(theirs.sum())
+    if not (declared and (ours.all() or lead > 3 * math.sqrt((ours != theirs).sum()))):
         raise ValueError(
             f"The columns of scores could be in the order {listing(names)}, or as scikit-learn's predict_proba has "
             f"them, {listing(other)}. Give class_names, in the order of the scores."

@@ -20,6 +20,7 @@ MISREADINGS = (
 )
 _ONE_HOT, _PROBABILITIES = range(2)
 _ENOUGH_POSITIONS, _MOST_BATCHES = 256, 32
+_ROUNDING = 1e-4  # by which published probabilities may pass 0 and 1
 
 
 class FirstBatches:
@@ -68,7 +69,7 @@ def _sample(batch: Batch, rules: Rules) -> tuple[int, Tensor | None]:
 def _spread(values: Tensor, most: int) -> Tensor:
     """About `most` entries from all over the tensor, whose last axis stays whole."""
     each = max(1, round(most ** (1 / (values.ndim - 1))))
-    steps = [slice(None, None, max(1, length // each)) for length in values.shape[:-1]]
+    steps = [slice(None, None, length // each | 1) for length in values.shape[:-1]]
     return values[tuple(steps)].reshape(-1, values.shape[-1])
 
 
@@ -113,27 +114,29 @@ def _sample_of_scores(batch: Batch, rules: Rules) -> Tensor:
     else:
         sample = torch.cat([_spread(each[..., None], 1024).float() for each in batch[:2]], 1)
     low, high = scores.aminmax()
-    return sample.where((low >= 0) & (high <= 1), torch.nan)
+    return sample.where((low >= -_ROUNDING) & (high <= 1 + _ROUNDING), torch.nan)
 
 
 def _are_probabilities(sample: Tensor, rules: Rules) -> Tensor:
     if rules.multiclass:
         return _sum_to_one(sample)
     scores, labels = sample.unbind(1)
-    return (_reach_both_ends(scores) | _are_sure_and_right(scores, labels)) & ~scores.isnan().any()
+    piled = _pile_up_at_zero(scores, labels) | _pile_up_at_zero(1 - scores, 1 - labels)
+    return (piled | _reach_both_ends(scores) | _are_sure_and_right(scores, labels)) & ~scores.isnan().any()
 
 
 def _sum_to_one(rows: Tensor) -> Tensor:
     """Logits that lie in [0, 1] do not sum to 1 in every row, unless they are one-hot or the same in each."""
     low, high = rows.aminmax(dim=0)
-    off, fractions = (rows.sum(1) - 1).abs().max(), ((rows > 0) & (rows < 1)).any()
-    exact = (off < 1e-4) | ((off < 0.02) & ((high - low).max() > 0.3))  # half floats and saved tables are rounded
-    return exact & ((high - low).max() > 100 * off.clamp(max=1e-4) + 1e-3) & fractions & (len(rows) >= 4)
+    errors, fractions = rows.sum(1) - 1, ((rows > 0) & (rows < 1)).any()
+    # Half floats and saved tables are rounded, which errs both ways. Their rows must differ all the more.
+    rounding = (errors.abs().max() < 0.02) & (errors.mean().abs() <= errors.std(correction=0) + _ROUNDING)
+    return rounding & ((high - low).max() > 100 * errors.abs().max() + 1e-3) & fractions & (len(rows) >= 4)
 
 
 def _distinct(scores: Tensor, among: Tensor) -> Tensor:
     ordered = scores.where(among, -1).sort().values
-    return ordered.diff().count_nonzero() + (ordered[0] >= 0)
+    return ordered.diff().count_nonzero() + (ordered[0] > -1)
 
 
 def _reach_both_ends(scores: Tensor) -> Tensor:
@@ -148,7 +151,12 @@ def _are_sure_and_right(scores: Tensor, labels: Tensor) -> Tensor:
     """As a logit, 0.1 means an even chance and 0.9 hardly more. As probabilities they mean no and yes."""
     no, yes = scores < 0.2, scores > 0.8
     negatives, positives = (no & (labels == 0)).sum(), (yes & (labels == 1)).sum()
-    mostly_right = (8 * (no & (labels == 1)).sum() <= negatives) & (4 * (yes & (labels == 0)).sum() <= positives)
-    mostly_sure = 3 * (negatives + positives) >= len(scores)
-    rare_class = (positives >= 2) & (_distinct(scores, scores < 0.02) >= 16)
-    return mostly_right & mostly_sure & (((negatives >= 8) & (positives >= 8)) | rare_class)
+    mostly_right = (8 * (no & (labels == 1)).sum() <= negatives) & (8 * (yes & (labels == 0)).sum() <= positives)
+    return mostly_right & (negatives >= 8) & (positives >= 8) & (3 * (negatives + positives) >= len(scores))
+
+
+def _pile_up_at_zero(scores: Tensor, labels: Tensor) -> Tensor:
+    """As the probabilities of a rare class do, or those of the first rows of sorted data."""
+    (low, high), pile = scores.aminmax(), scores < 0.05
+    large = (_distinct(scores, pile) >= 12) & (4 * pile.sum() >= len(scores))
+    return large & (low < 0.005) & (high > 0.5) & (8 * (pile & (labels == 1)).sum() <= pile.sum())

@@ -403,7 +403,13 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
         step = self._link.step_of_reading()
         if self._for_views is not None and self._for_views[0] is step:
             return self._for_views[1]
-        scores = cast(Any, self).compute() if self._is_subclassed else self._scores(step, step.logged_loader)
+        fixed = self._fixed
+        if not self._is_subclassed:  # whose `compute` finds the loader itself
+            self._fixed = self._read(step, step.logged_loader, self._settings.scores_need_cells)
+        try:
+            scores = cast(Any, self).compute()
+        finally:
+            self._fixed = fixed
         # Elsewhere, ranks may feed it between two reads or not, and a CUDA graph may count unseen.
         between_hooks = step.pass_ is not None and step.phase != "in a step"
         if between_hooks or (
@@ -418,7 +424,7 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
     # Subclasses
 
     def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(BaseConfusionMetrics, method)
+        return getattr(type(self), method) is not getattr(options.public_class(self), method)
 
     def add_state(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Adds a subclass's own state, as in torchmetrics."""

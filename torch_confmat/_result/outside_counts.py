@@ -62,6 +62,12 @@ def _ends_in_totals(values: np.ndarray) -> bool:
     )
 
 
+def _is_past_chance(values: np.ndarray) -> bool:
+    """Whether so many sums could hardly fit by chance. Those of a few rows, or of a collapsed model, can."""
+    totals = np.concatenate([values[-1, :-1], values[:-1, -1]])
+    return bool(np.log1p(4 * np.pi * totals).sum() / 2 >= 9) or bool((values != np.floor(values)).any())
+
+
 def read_counts(given: Any, names_given: bool) -> Counts:
     if isinstance(given, torch.Tensor) and given.layout is not torch.strided:
         sparse = given.detach().cpu().to_sparse_coo().coalesce()
@@ -71,7 +77,7 @@ def read_counts(given: Any, names_given: bool) -> Counts:
     else:
         dense = to_tensor("counts", given).cpu()
         layout = _layout(tuple(dense.shape))
-        if layout.size > 2 and not names_given and _ends_in_totals(_widen(dense)):
+        if layout.size > 2 and not names_given and _ends_in_totals(_widen(dense)) and _is_past_chance(_widen(dense)):
             raise ValueError(
                 "The last row and column of counts equal the totals of the others. Drop them, or if they are a class, "
                 f"give {layout.size} class_names."
