@@ -17,53 +17,59 @@ from torch_confmat._trainers.shared.fingerprint import fingerprint
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 BATCHES = 196  # as many as ImageNet's validation set, at 256 a batch
+AT_THE_END, EACH_STEP = "at the epoch's end", "at each step"
+PEERS = "collection", "collection, no checks"
 
 
 class Head(lightning.LightningModule):
     """Its inputs are its scores, so that a model's own time does not drown the metric's."""
 
-    def __init__(self, metric: Any = None) -> None:
+    def __init__(self, metric: Any = None, in_step: bool = True) -> None:
         super().__init__()
-        self.metric = metric
+        self.metric, self.in_step = metric, in_step
 
-    def validation_step(self, batch: list[Tensor], batch_idx: int) -> Any:
+    def validation_step(self, batch: list[Tensor], batch_idx: int, dataloader_idx: int = 0) -> Any:
         if self.metric is not None:
             self.metric.update(*batch)
-            self.log_dict(self.metric)
+            if self.in_step:
+                self.log_dict(self.metric)
         return {"preds": batch[0], "target": batch[1]}
 
+    def on_validation_epoch_end(self) -> None:
+        if self.metric is not None and not self.in_step:
+            self.log_dict(self.metric)
 
-def epoch(data: list[Any], module: Head, *callbacks: Any) -> Callable[[], Any]:
+
+def epoch(data: list[Any], module: Head, *callbacks: Any, loaders: int = 1) -> Callable[[], Any]:
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
     trainer = lightning.Trainer(accelerator="cpu", callbacks=list(callbacks), **quiet)
-    loader = torch.utils.data.DataLoader(data, batch_size=None)
-    return lambda: trainer.validate(module, loader, verbose=False)[0]
+    shares = [torch.utils.data.DataLoader(data[start::loaders], batch_size=None) for start in range(loaders)]
+    return lambda: trainer.validate(module, shares, verbose=False)[0]
 
 
 def rows(classes: int) -> Iterator[list[str]]:
+    """Each is held against the faster collection, logged in either way."""
     data = [(torch.randn(256, classes), torch.randint(classes, (256,))) for _ in range(4)] * (BATCHES // 4)
-    peers = {
-        name: epoch(data, Head(torchmetrics_collection(classes, validate, matrix=False)))
-        for name, validate in (("torchmetrics collection", True), ("the same, no checks", False))
+    metrics: dict[str, Callable[[], Any]] = {
+        "collection": lambda: torchmetrics_collection(classes, matrix=False),
+        "collection, no checks": lambda: torchmetrics_collection(classes, False, matrix=False),
+        "numba": lambda: ConfusionMetrics(classes, backend="numba"),
+        "bincount": lambda: ConfusionMetrics(classes, backend="bincount"),
     }
-    ours = {
-        f"log_dict, {name}": epoch(data, Head(ConfusionMetrics(classes, backend=name)))
-        for name in ("numba", "bincount")
+    calls = {
+        (name, way): epoch(data, Head(make(), in_step=way == EACH_STEP))
+        for way in (AT_THE_END, EACH_STEP)
+        for name, make in metrics.items()
     }
-    agree({name: call()["f1"] for name, call in (peers | ours).items()}, 1e-6)
-    callback = ConfusionMatrixCallback(ConfusionMetrics(classes, backend="bincount"), verbose=False)
-    calls = {"no metric": epoch(data, Head())} | peers | ours | {"callback, bincount": epoch(data, Head(), callback)}
-    times = race(calls, rounds=11)
-    added = {name: value - times["no metric"] for name, value in times.items()}
-    least = min(added[name] for name in peers)
-    for name in times:
-        yield [
-            f"{classes:,}",
-            name,
-            duration(times[name]),
-            f"{1000 * added[name]:.1f} ms",
-            f"{added[name] / least:.1%}",
-        ]
+    agree({name: call()["f1"] for name, call in calls.items()}, 1e-6)
+    calls["bincount, two loaders", EACH_STEP] = epoch(data, Head(metrics["bincount"]()), loaders=2)
+    callback = ConfusionMatrixCallback(metrics["bincount"](), verbose=False)
+    calls["the callback, bincount", AT_THE_END] = epoch(data, Head(), callback)
+    times = race(calls | {"no metric": epoch(data, Head())}, rounds=21)
+    added = {name: times[name] - times["no metric"] for name in calls}
+    for name, way in calls:
+        shares = [added[name, way] / min(added[peer, theirs] for peer in PEERS) for theirs in (EACH_STEP, AT_THE_END)]
+        yield [f"{classes:,}", name, way, f"{1000 * added[name, way]:.1f} ms", *(f"{share:.1%}" for share in shares)]
 
 
 def fingerprint_of_a_billion() -> float:
@@ -75,6 +81,6 @@ if __name__ == "__main__":
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    head = ["Classes", "Metric", "Epoch", "Added", "Of the faster collection's"]
+    head = ["Classes", "Metric", "Logged", "Added", "Of a collection's, logged at each step", "At the end"]
     table(f"{BATCHES} batches of 256", head, (row for classes in (10, 1000) for row in rows(classes)))
     print(f"\nThe fingerprint of 1.01 billion float32 parameters: {duration(fingerprint_of_a_billion())}")

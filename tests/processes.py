@@ -60,9 +60,9 @@ def torchrun(processes, script, *arguments, **options):
     return run(*launcher, script, *arguments, **options)
 
 
-def on_ranks(processes, module, folder):
+def on_ranks(processes, module, folder, **options):
     """Runs a module's `main(folder)` on real processes, and gives what each rank returned."""
-    torchrun(processes, ROOT / "tests" / "rank_main.py", module, folder)
+    torchrun(processes, ROOT / "tests" / "rank_main.py", module, folder, **options)
     return rank_outputs(processes, folder)
 
 

@@ -225,7 +225,10 @@ class ConfusionMatrixCallback(_Callback):
         self._count("test", trainer, pl_module, outputs, batch, dataloader_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if not trainer.sanity_checking:
+        if trainer.sanity_checking:  # a device's bad labels are raised now, and not after an epoch of training
+            for stream in self._streams["val"]:
+                trainer_access.raise_waiting_faults(stream.metric)
+        else:
             if self._just_resumed and 0 < self._batches_due < math.inf and self._streams.counts("val"):
                 self._streams.warn(
                     "Lightning resumed in the middle of validation, so this epoch's scores cover only some batches."
@@ -254,7 +257,7 @@ class ConfusionMatrixCallback(_Callback):
         if streams := self._streams[stage]:
             self._identify(stage, trainer, pl_module)
             with tracker_of(trainer).still_in_step():
-                self._streams.feed(stage, streams[loader or 0], outputs, batch, trainer.sanity_checking)
+                self._streams.feed(stage, streams[loader or 0], outputs, batch)
 
     def _open(self, stage: str, trainer: Any, pl_module: Any, separate: bool) -> None:
         """Only a batch's hook tells whether several loaders are run one by one, or combined."""

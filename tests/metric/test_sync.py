@@ -12,7 +12,7 @@ from sklearn import metrics
 from torch.utils.data import DataLoader, DistributedSampler
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from tests.processes import on_ranks, run
+from tests.processes import on_ranks, run, torchrun
 from tests.support import expected, noisy_labels
 from tests.tallies.test_every_tally import TASKS, counted
 from torch_confmat import ConfusionMetrics, EntityConfusionMetrics, MultilabelConfusionMetrics, real_rows
@@ -214,3 +214,18 @@ if __name__ == "__main__":
     print("total", metric.result().total)
 """)
     assert "total 1" in run(tmp_path / "spawn.py")
+
+
+def test_a_sync_on_one_rank_alone_names_the_fix(tmp_path):
+    (tmp_path / "alone.py").write_text("""
+import datetime, pytest, torch.distributed as dist
+from torch_confmat import ConfusionMetrics
+dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=20))
+if dist.get_rank() == 0:
+    (metric := ConfusionMetrics(2, scores="accuracy")).update([0, 1], [0, 0])
+    with pytest.raises(RuntimeError, match="Every rank must call compute.*sync_on_compute=False"):
+        metric.compute()
+    metric.sync_on_compute = False
+    print("accuracy", metric.compute().item())
+""")
+    assert "accuracy 0.5" in torchrun(2, tmp_path / "alone.py")

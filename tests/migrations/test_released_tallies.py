@@ -1,6 +1,7 @@
-"""What fd66fb7 and 95ec0bf stored opens whole, and goes on counting. scikit-learn gives the expected values."""
+"""What fd66fb7 and later releases stored opens whole, and goes on counting. scikit-learn gives the expected values."""
 
 import io
+import json
 import pickle
 import zipfile
 
@@ -14,14 +15,16 @@ from tests.fixtures.fd66fb7 import cases
 from tests.fixtures.fd66fb7.cases import HOT, IDS, SCORES, SITES, TARGET, WEIGHT
 from tests.fixtures.version_3 import CASES
 from tests.support import ROOT, expected
-from torch_confmat import ConfusionMatrix
+from torch_confmat import ConfusionMatrix, evaluate
 
-RELEASES = {name: zipfile.ZipFile(ROOT / "tests" / "fixtures" / name / "stored.zip") for name in ("fd66fb7", "95ec0bf")}
+LATER = "95ec0bf", "487d6c1"
+RELEASES = {name: zipfile.ZipFile(ROOT / "tests" / "fixtures" / name / "stored.zip") for name in ("fd66fb7", *LATER)}
 STORED = RELEASES["fd66fb7"]
 SHARES = special.softmax(SCORES.astype(float), 1)
 NORTH = SITES == "north"
 each_case = pytest.mark.parametrize(
-    ("release", "name"), [*(("fd66fb7", name) for name in cases.CASES), *(("95ec0bf", name) for name in CASES)]
+    ("release", "name"),
+    [*(("fd66fb7", name) for name in cases.CASES), *((each, name) for each in LATER for name in CASES)],
 )
 pytestmark = pytest.mark.filterwarnings("ignore:There were too many scores")
 
@@ -141,7 +144,7 @@ def test_pickled_answers(release):
     ]
     assert answers["test"].p_value == answers["comparison"].test.p_value == 1
     assert "mcnemar" in repr(answers["test"])
-    if release == "95ec0bf":
+    if release in LATER:
         wrong = np.flatnonzero(SCORES.argmax(1) != TARGET)
         assert sorted(each.id for each in answers["mistakes"]) == [IDS[row] for row in wrong]
         assert sum(each.count for each in answers["confusions"]) == len(wrong)
@@ -173,11 +176,12 @@ def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
     assert [each.score("f1") for each in saved] == pytest.approx(by_epoch)
 
 
-def test_checkpoints_with_fingerprints_and_their_runs_folder(tmp_path):
+@pytest.mark.parametrize("release", LATER)
+def test_checkpoints_with_fingerprints_and_their_runs_folder(release, tmp_path):
     from tests.fixtures.fd66fb7 import run
     from tests.trainers.echo import Drifting, trainer
 
-    RELEASES["95ec0bf"].extractall(tmp_path)
+    RELEASES[release].extractall(tmp_path)
     truth, logits = HOT[:, 0], SCORES[:, 0]
     by_epoch = [metrics.f1_score(truth, logits + 3 + 2 * epoch > 0) for epoch in range(4)]
 
@@ -196,3 +200,38 @@ def test_checkpoints_with_fingerprints_and_their_runs_folder(tmp_path):
     assert [row["f1"] for row in resumed.history if row["stage"] == "val"] == pytest.approx(by_epoch)
     saved = [ConfusionMatrix.load(path) for path in sorted(tmp_path.glob("run/results/*_val_*"))]
     assert [each.score("f1") for each in saved] == pytest.approx(by_epoch)
+
+
+def test_a_pickled_key_wrapper_and_table_of_runs():
+    kept = pickle.loads(RELEASES["487d6c1"].read("logged.pickle"))
+    recalls = metrics.recall_score(TARGET, SCORES.argmax(1), average=None)
+    assert kept["key"].compute().item() == kept["metric"]["recall_per_class/1"].compute().item() == recalls[1]
+    assert [each.item() for each in kept["wrapper"].compute().values()] == pytest.approx(recalls.tolist())
+    assert "0.925" in str(kept["runs"])  # the mean of 18 and 19 in 20
+
+
+def test_a_pickled_callback_goes_on():
+    from tests.trainers.echo import Echo, loader, trainer, truth
+
+    callback = pickle.loads(RELEASES["487d6c1"].read("callback.pickle"))
+    assert callback.results["val_best"].counts.tolist() == truth(13)
+    trainer(callback).fit(Echo(), loader(9), loader(7))
+    assert callback.results["val"].counts.tolist() == truth(7)
+
+
+def test_a_state_dict_keeps_its_sizes_for_sharded_checkpoints():
+    kind, settings, _ = CASES["first_is_positive"]
+    (metric := kind(**settings)).persistent(True)
+    stored = torch.load(io.BytesIO(RELEASES["487d6c1"].read("first_is_positive.state.pt")), weights_only=True)
+    assert {key: each.shape for key, each in metric.state_dict().items()} == {
+        key: each.shape for key, each in stored.items()
+    }
+
+
+def test_a_multilabel_result_that_was_asked_for_top1_accuracy(tmp_path):
+    path = evaluate(preds=SCORES > 0, target=HOT, task="multilabel", scores={"top1_accuracy": "accuracy"}).save(
+        tmp_path / "r.json"
+    )
+    document = json.loads(path.read_text())
+    path.write_text(json.dumps(document | {"scores": {"top1_accuracy": "top1_accuracy"}}))
+    assert ConfusionMatrix.load(path).score("accuracy") == np.mean((SCORES > 0) == HOT)

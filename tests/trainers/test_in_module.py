@@ -273,7 +273,7 @@ print(hasattr(metric, "_enclose_compute"), seen)
     ("arguments", "fix"),
     [
         ({"scores": "accuracy", "average": "macro"}, "balanced_accuracy"),
-        ({"scores": ["top2_accuracy"], "average": "none"}, "balanced_accuracy"),
+        ({"scores": ["top2_accuracy"], "average": "none"}, "top2_recall"),
         ({"task": "binary"}, "BinaryConfusionMetrics"),
         ({"top_k": 5}, "top5_accuracy"),
         ({"validate_args": False}, "always on"),

@@ -14,7 +14,7 @@ from torchmetrics.wrappers import ClasswiseWrapper
 from tests.processes import on_ranks, run
 from tests.trainers.echo import dataset, pl, trainer
 from tests.trainers.test_in_module import PREDS, TARGET, Logs, floats, log_whole, of_rows, sklearns, thirteen
-from torch_confmat import ConfusionMetrics, real_rows
+from torch_confmat import ConfusionMetrics
 
 NAMES = ["accuracy", "precision", "recall", "f1"]
 DRAWS = 24
@@ -63,14 +63,6 @@ def logged_in(ranks, seed):
     return {key: value for each in logged for key, value in each.items()}
 
 
-def with_real_rows(module, metric, preds, target):
-    mask = real_rows(module.trainer.val_dataloaders, module.trainer.validate_loop.batch_progress.current.completed)
-    metric.update(
-        *((preds[mask], target[mask]) if metric.beta == 2 else (preds, target)), mask=None if metric.beta == 2 else mask
-    )
-    module.log_dict(metric)
-
-
 class Wrapped(pl.LightningModule):
     def __init__(self):
         super().__init__()
@@ -96,8 +88,6 @@ def on_two_ranks():
         return (runner or distributed(2)).validate(module, thirteen(), verbose=False)[0]["val_f1"]
 
     found = {
-        "real_rows": f1(Logs(step=with_real_rows)),
-        "rows already dropped": f1(Logs(ConfusionMetrics(3, beta=2), with_real_rows)),
         "wrapper": f1(Wrapped()),
         "padding kept": f1(Logs(ConfusionMetrics(3, drop_padding=False))),
     }
@@ -139,12 +129,28 @@ def test_whatever_is_drawn_the_logged_scores_are_scikit_learns_on_one_process(ou
     assert [each["warnings"] for each in outputs[ranks]] == [[]] * ranks
 
 
-def test_on_two_ranks(outputs):
-    found, right = outputs[2][0], pytest.approx(sklearns(TARGET, PREDS)["f1"])
-    assert [found[name] for name in ("real_rows", "rows already dropped", "wrapper", "alone")] == [right] * 4
-    assert found["1 x 2"] == found["2 x 1"] == (right, 13)
-    assert found["padding kept"] == pytest.approx(sklearns([*TARGET, 0], [*PREDS, 0])["f1"])
-    assert [size for size in found["reduced"] if size > 1] == [7 + 3 * 3]  # once for all four keys
+F1 = sklearns(TARGET, PREDS)["f1"]
+
+
+def test_a_wrapper_has_the_padding_left_out(outputs):
+    assert outputs[2][0]["wrapper"] == pytest.approx(F1)
+
+
+def test_a_trainer_on_rank_zero_alone_waits_for_no_other(outputs):
+    assert outputs[2][0]["alone"] == pytest.approx(F1)
+
+
+@pytest.mark.parametrize("mesh", ["1 x 2", "2 x 1"])
+def test_only_the_data_parallel_ranks_are_added(outputs, mesh):
+    assert outputs[2][0][mesh] == (pytest.approx(F1), 13)
+
+
+def test_the_padding_can_be_kept(outputs):
+    assert outputs[2][0]["padding kept"] == pytest.approx(sklearns([*TARGET, 0], [*PREDS, 0])["f1"])
+
+
+def test_all_keys_share_one_all_reduce(outputs):
+    assert [size for size in outputs[2][0]["reduced"] if size > 1] == [7 + 3 * 3]
 
 
 def test_ranks_that_cannot_be_synced_are_refused():

@@ -163,4 +163,23 @@ def splits_of(folds: Sequence[Run]) -> float:
         # Ids that start again in each fold tell nothing.
         if (splits := len(ids) / float(np.mean([len(each) for each in kept]))) >= 1.5:
             return splits
-    return folds[0].among if folds[0].among > 1 else len(folds)
+    if folds[0].among > 1:
+        return folds[0].among
+    if each := _splits_if_repeated(folds):
+        raise ValueError(
+            f"The {len(folds)} folds of {folds[0].model!r} could be one cross-validation, or {len(folds) // each} "
+            f"repeats of {each} folds. Give each cross-validation as a mapping: dict(enumerate(folds)) for one, and "
+            "a list of such mappings for repeats."
+        )
+    return len(folds)
+
+
+def _splits_if_repeated(folds: Sequence[Run]) -> int | None:
+    """Each repeat holds every row once, so all have the same class sizes. Folds may be in a row, or take turns."""
+    sizes = np.array([np.delete(fold.record.counts.sums.support, _spurious(fold.record), 0).ravel() for fold in folds])
+    for splits in range(2, len(folds) // 2 + 1):
+        if len(folds) % splits == 0:
+            in_a_row, in_turns = sizes.reshape(-1, splits, sizes.shape[1]), sizes.reshape(splits, -1, sizes.shape[1])
+            if any(np.allclose(each, each[0], rtol=1e-9, atol=0) for each in (in_a_row.sum(1), in_turns.sum(0))):
+                return splits
+    return None

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch_confmat._common import layout
 from torch_confmat._count import reference
 from torch_confmat._inputs.batch import Batch, Rules
+from torch_confmat._inputs.check import SWAPPED
 
 _PART_SCORES = 1 << 17
+_MISSING = "If NaN stands for a missing label, pass mask=~target.isnan()."
 
 
 def summarize(invalid: dict[str, int]) -> str:
@@ -17,7 +19,8 @@ def summarize(invalid: dict[str, int]) -> str:
 
 
 def explain_tallied(invalid: dict[str, int], rules: Rules) -> str:
-    return (
+    fractional = layout.FAULT_NAMES[layout.FRACTIONAL_TARGET - 1] in invalid
+    return f"{SWAPPED} {_MISSING} " * fractional + (
         f"Invalid values since the last reset: {summarize(invalid)}. Classes run from 0 to {rules.layout.side - 1}; "
         + "a mask of 0 and 255 needs target > 0, and " * (rules.layout.side == 2)
         + "padding such as -100 or 255 needs ignore_index. The same batch on the CPU gives an example value, and "
@@ -33,9 +36,22 @@ def explain(batch: Batch, rules: Rules, faults: Sequence[int]) -> str:
         for fault, found in examples.items():
             values = _culprit(fault, part)[slots == fault]
             found += [values[:1].clone(), values[values != values[:1]][:1].clone()]
-    return " ".join(
+    explained = [
         _explain(fault, torch.cat(found), _positions(faults[fault - 1]), rules) for fault, found in examples.items()
+    ]
+    return " ".join([SWAPPED] * _may_be_swapped(batch, rules, examples) + explained)
+
+
+def _may_be_swapped(batch: Batch, rules: Rules, examples: dict[int, list[Tensor]]) -> bool:
+    """Whether preds holds only labels, while the target holds floats that are neither labels nor missing."""
+    in_target = [each for fault in (layout.BAD_TARGET, layout.FRACTIONAL_TARGET) for each in examples.get(fault, [])]
+    if not (in_target and batch.target.is_floating_point()) or batch.has_class_axis:
+        return False
+    preds = batch.preds.double()
+    are_labels = ((preds == preds.floor()) & (preds >= 0) & (preds < rules.layout.side)) | (
+        preds == (rules.ignore_index or 0)
     )
+    return bool(are_labels.all()) and not torch.cat(in_target).isnan().all()
 
 
 def _culprit(fault: int, batch: Batch) -> Tensor:
@@ -68,6 +84,8 @@ def _explain(fault: int, values: Tensor, positions: str, rules: Rules) -> str:
             f"preds holds no label at {positions}: a fraction, or a row that is not one-hot. For one score per "
             "position, use BinaryConfusionMetrics(from_logits=...)."
         )
+    if fault == layout.FRACTIONAL_TARGET and values.isnan().any():
+        return f"target holds NaN, or another value that is no label, at {positions}. {_MISSING}"
     if fault == layout.FRACTIONAL_TARGET and _are_255ths(values):
         return (
             f"target holds {_example(values)} at {positions}, which is a label divided by 255, as ToTensor leaves it. "

@@ -11,6 +11,7 @@ from torch_confmat._inputs.batch import Batch, Rules, at_least_float32
 from torch_confmat._inputs.names_to_indices import as_numbers
 from torch_confmat._inputs.tensors import FLOATS, on_device, to_tensor
 
+SWAPPED = "Predictions come first, as in update(preds, target). Check that the two are not swapped."
 _USE_BINARY = "For one score per sample, use BinaryConfusionMetrics(from_logits=...)."
 
 
@@ -27,6 +28,7 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
         )
     if target.numel() == 0 and preds.numel() == 0:
         return Batch(preds, target, None, None)
+    _refuse_scores_as_target(preds, target, rules)
     if rules.soft_targets:
         preds, target = _hardened(preds, target, rules)
     given = target.shape
@@ -45,6 +47,17 @@ def check(rules: Rules, device: torch.device, preds: Any, target: Any, mask: Any
     if weight is not None:
         weight = _spread("weight", send(to_tensor("weight", weight), device), target, given, rules)
     return Batch(preds, target, mask, weight)
+
+
+def _refuse_scores_as_target(preds: Tensor, target: Tensor, rules: Rules) -> None:
+    """Raises if the target has a float for each class, and preds has no class axis."""
+    if target.dtype not in FLOATS or target.ndim < 2 or rules.layout.kind == "multilabel":
+        return
+    if rules.soft_targets and rules.multiclass and preds.dtype not in FLOATS:  # labels against soft targets
+        return
+    if any(_fits(target, preds, axis, rules.layout.side) for axis in range(1, target.ndim)):
+        soft = " If the target is one-hot or soft, pass its argmax." * (preds.dtype not in FLOATS)
+        raise ValueError(f"{SWAPPED} Here {_shapes(preds, target)}, which has a float for each class.{soft}")
 
 
 def _swapped(answers: Tensor) -> Tensor:

@@ -321,7 +321,8 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
         if step.pass_ is not None and not step.is_training and step.phase in ("in a step", "after a step"):
             loader = self._book.latest.loaders.get(step.loader)
             given = step.pass_.batch_scores.setdefault(id(self._book), BatchScores())
-            given.add(step.loader, loader.trace.latest_rows if loader else 0, scores)
+            by_key = scores if isinstance(scores, dict) else {next(iter(self._settings.names)): scores}
+            given.add(step.loader, loader.trace.latest_rows if loader else 0, by_key)
 
     @staticmethod
     def _warn_of_nothing(count: StageCount | None) -> None:

@@ -169,8 +169,12 @@ class Settings:
                 "the metric with from_logits=True or from_logits=False."
             )
         if Curves in self.needs and self.num_classes > MAX_COLUMNS:
+            instead = f"Or count the labels in blocks of up to {MAX_COLUMNS:,}, with a metric for each block."
+            if self.task == "multiclass":
+                instead = "'top5_accuracy' and 'top5_recall' also tell how well the scores rank."
             raise ValueError(
-                f"Curves of {self.num_classes:,} classes are past the limit of {MAX_COLUMNS:,}. Use top-k."
+                f"Curves of {self.num_classes:,} classes are past the limit of {MAX_COLUMNS:,}. Leave out curves=True "
+                f"and the scores that need curves, such as auroc. {instead}"
             )
         for kind in (kind for kind in self.needs if issubclass(kind, Additive)):
             if (size := 8 * kind.size(self.request)) > _MOST_TALLY_BYTES:

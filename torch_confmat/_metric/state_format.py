@@ -14,6 +14,7 @@ from torch_confmat._migrations import state_dict_1
 from torch_confmat._tallies import TALLIES, tally_format
 from torch_confmat._tallies.base import Additive
 from torch_confmat._tallies.snapshot import STATE_KEYS, MixedShares, Share, Snapshot
+from torch_confmat._tallies.top_k import TopKByClass
 
 _HEADER_BYTES = 2048  # beside the settings
 
@@ -31,7 +32,9 @@ def of_fixed_size(tensors: dict[str, Tensor], settings: Settings) -> dict[str, T
     if settings.layout.sparse or not all(issubclass(kind, Additive) for kind in settings.needs):
         return tensors
     table = tensors["sums"].new_zeros(settings.counted_rules.slots).index_put_([tensors["slots"]], tensors["sums"])
-    spaces = _HEADER_BYTES + len(json.dumps(settings.identity)) - len(tensors["header"])
+    # A sharded checkpoint loads only into tensors of the sizes that it was saved from, so later keys add nothing.
+    identity = {name: value for name, value in settings.identity.items() if name != TopKByClass.name}
+    spaces = _HEADER_BYTES + len(json.dumps(identity)) - len(tensors["header"])
     header = torch.nn.functional.pad(tensors["header"], (0, spaces), value=ord(" "))
     return tensors | {"slots": tensors["slots"].new_zeros(()), "sums": table, "header": header}
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from torch_confmat._migrations import tallies_2
+from torch_confmat._migrations import multilabel_top1, tallies_2
 from torch_confmat._migrations.plain_remarks import with_topics
 from torch_confmat._scores.cells import Counts
 from torch_confmat._scores.record import Record
@@ -29,6 +29,8 @@ def upgraded_metric(fields: dict[str, Any]) -> dict[str, Any]:
     if "_counts" in fields:
         return fields
     fields = fields if "_settings" in fields else _with_settings(fields)
+    settings = fields["_settings"]
+    fields["_settings"] = settings | {"scores": multilabel_top1.renamed(settings["scores"], settings["task"])}
     own_states = {name: fields[name] for name in fields["_defaults"] if name != "never_equal"}
     loaders = {None: {"state": fields["_state"], "own_states": own_states}}
     count = {"pass": None, "loaders": loaders, "updates": fields["_update_count"], "was_read": False, "missed": {}}

@@ -13,6 +13,7 @@ import numpy as np
 from torch_confmat._common.files import local_path, write_atomically
 from torch_confmat._common.layout import FAULT_NAMES, Layout
 from torch_confmat._inputs.class_names import Classes
+from torch_confmat._migrations import multilabel_top1
 from torch_confmat._migrations.plain_remarks import with_topics
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._scores.averaging import EMPTY_RULES, Policy
@@ -203,7 +204,7 @@ def _decode(document: dict[str, Any]) -> Record:
     _expect(all(type(each) is dict for each in get("own_scores", dict).values()), "own_scores")
     own = tuple((key, _own_row(key, each, counts)) for key, each in document["own_scores"].items())
     asked = Asked(
-        tuple(get("scores", dict).items()),
+        tuple(multilabel_top1.renamed(get("scores", dict), layout.kind).items()),
         get("average", str, null),
         own,
         get("ignore_empty", bool),

@@ -87,11 +87,13 @@ def refuse_unclear_average(record: Record, names: Collection[Name], average: str
                 )
     # In torchmetrics, macro accuracy is the mean recall. Here that average would do nothing.
     idle = {"multiclass": ("macro", None, "none"), "multilabel": (None, "none")}.get(kind, ())
-    accuracies = [name.base for name in names if name.base == "accuracy" or name.k]
+    accuracies = [name for name in names if name.base == "accuracy" or name.k]
     if average in idle and accuracies and not any(name.row.by_class(kind) for name in names):
+        base, k = accuracies[0].base, accuracies[0].k
+        mean, each = (f"top{k}_recall",) * 2 if k else ("balanced_accuracy", "recall")
         raise ValueError(
-            f"{accuracies[0]} is a share of all samples, so average={average!r} would do nothing. Leave it out. For "
-            "the mean over the classes, ask for 'balanced_accuracy', and for each class's, 'recall' with average=None."
+            f"{base} is a share of all samples, so average={average!r} would do nothing. Leave it out. For the mean "
+            f"over the classes, ask for {mean!r}, and for each class's, {each!r} with average=None."
         )
 
 

@@ -10,17 +10,18 @@ from torch_confmat._scores.averaging import Policy
 from torch_confmat._scores.custom import OwnRow, Score, row_of
 from torch_confmat._scores.operating_points import at_floor
 from torch_confmat._scores.score_rows import OneClass, ScoreRow
-from torch_confmat._scores.score_table import ALIASES, SCORES, top_k
+from torch_confmat._scores.score_table import ALIASES, SCORES, top_k, top_k_recall
 
 AVERAGES = ("macro", "micro", "weighted", None)
 ACROSS = ("mean", "median", "std", "gap", "worst")
 _GRAMMAR = re.compile(rf"(.+?)(?:_(macro|micro|weighted|per_class))?(?:_({'|'.join(ACROSS)})_(.+))?", re.DOTALL)
 _AT_FLOOR = re.compile(r"(.+?)_at_(.+)_(-?[0-9]*\.?[0-9]+(?:e-?[0-9]+)?)")
-_TOP_K = re.compile(r"top([1-9][0-9]*)_accuracy")
+_TOP_K = re.compile(r"top([1-9][0-9]*)_(accuracy|recall)")
 _CALLED_ELSEWHERE = {
     **{"acc": "accuracy", "auc": "auroc", "roc_auc": "auroc", "ap": "average_precision", "map": "average_precision"},
     **{"loss": "log_loss", "cross_entropy": "log_loss", "nll": "log_loss", "f1_score": "f1", "jaccard": "iou"},
     **{"miou": "iou", "tpr": "recall", "tnr": "specificity", "cohen_kappa": "kappa", "matthews_corrcoef": "mcc"},
+    **dict.fromkeys(("auprc", "aupr", "pr_auc", "prauc", "auc_pr", "aucpr", "prc_auc", "auc_prc"), "average_precision"),
 }
 
 
@@ -102,9 +103,13 @@ def parse(
         return Name(text, text, own[text], average)
     found = _GRAMMAR.fullmatch(text) if isinstance(text, str) else None
     base, own_average, across, grouping = found.groups() if found else ("", None, None, None)
+    if base == "top1_accuracy" and base not in own and layout.kind == "multilabel":
+        raise ValueError(
+            f"{text!r} is for multiclass counts, but these are multilabel. For right decisions, use 'accuracy'."
+        )
     base = base if base in own else ALIASES.get(base, base)
     k = int(top[1]) if (top := _TOP_K.fullmatch(base)) else 0
-    row = top_k(k) if k else _row(base, own)
+    row = _row(base, own) if top is None else top_k(k) if top[2] == "accuracy" else top_k_recall(k)
     if row is None:
         raise ValueError(_unknown(text, own))
     if policy.entities and (row.true_negatives or row.needs):
@@ -118,6 +123,7 @@ def parse(
         raise ValueError(f"{text!r} needs at least {k} classes, but there are {layout.size}.")
     if own_average not in (None, "micro") and not row.by_class(layout.kind):
         advice = " Each class's accuracy is its recall, and their mean is balanced_accuracy." * (base == "accuracy")
+        advice += f" For each class's, and their mean, ask for top{k}_recall." * bool(k)
         raise ValueError(f"{base} is a score of all classes together, so it has no _{own_average}.{advice}")
     if own_average is not None:
         average = None if own_average == "per_class" else own_average
@@ -141,7 +147,7 @@ def _unknown(text: Any, own: Iterable[str]) -> str:
     if callable(text):
         return f"A function of the counts goes in a Score, as in Score({getattr(text, '__name__', 'function')})."
     nearest = _nearest(str(text), own)
-    by_need: dict[bool, list[str]] = {False: [], True: ["top<k>_accuracy"]}
+    by_need: dict[bool, list[str]] = {False: [], True: ["top<k>_accuracy", "top<k>_recall"]}
     for name, row in SCORES.items():
         by_need[row.needs is not None].append(name)
     return (
@@ -158,6 +164,6 @@ def _nearest(text: str, own: Iterable[str]) -> str | None:
     averages = [word for word in words if word in AVERAGES]
     rest = "_".join(word for word in words if word not in AVERAGES)
     known = {name: name for name in (*SCORES, *ALIASES, *own)} | _CALLED_ELSEWHERE
-    known |= {name: name for k in re.findall(r"top([0-9]+)", rest) for name in [f"top{k}_accuracy"]}
+    known |= {name: name for k in re.findall(r"top([0-9]+)", rest) for name in (f"top{k}_accuracy", f"top{k}_recall")}
     close = difflib.get_close_matches(rest, known, 1)
     return "_".join([known[close[0]], *averages[:1]]) if close else None

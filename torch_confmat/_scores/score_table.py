@@ -19,7 +19,7 @@ from torch_confmat._tallies.exact_match import ExactMatch
 from torch_confmat._tallies.losses import Brier, LogLoss
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import NotKept
-from torch_confmat._tallies.top_k import TopK
+from torch_confmat._tallies.top_k import TopK, TopKByClass
 
 HEADLINE = ("accuracy", "precision", "recall", "f1")
 
@@ -168,6 +168,29 @@ def top_k(k: int) -> ScoreRow:
         return 1.0 * kept.sums[..., :k].sum(-1), 1.0 * kept.sums.sum(-1)
 
     return Proportion(ratio, needs=TopK, interval="wilson", kinds=("multiclass",))
+
+
+@dataclass(frozen=True)
+class TopKRecall(ScoreRow):
+    """For each class, the share of its rows that have it among the k highest scores. A class with no rows has none."""
+
+    k: int
+
+    def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
+        by_rank = scorer.part(TopKByClass).by_rank(scorer.counts.layout.size)
+        if self.k > (kept := by_rank.shape[-2] - 1):
+            raise NotKept(
+                f"This result knows top-k up to k={kept}. Put 'top{self.k}_recall' among the metric's scores."
+            )
+        hits, rows = 1.0 * by_rank[..., : self.k, :].sum(-2), 1.0 * by_rank.sum(-2)
+        if average == "micro":
+            return divide((hits * scorer.averaged).sum(-1), (rows * scorer.averaged).sum(-1))
+        return scorer.average(divide(hits, rows), average, defined=False)
+
+
+@functools.cache
+def top_k_recall(k: int) -> ScoreRow:
+    return TopKRecall(k, needs=TopKByClass, kinds=("multiclass",))
 
 
 def score(scorer: Scorer, name: str, average: str | None) -> np.ndarray:

@@ -124,7 +124,7 @@ def _best(
         if now is None or not allowed[now] or merit[now] >= top:
             return counted
     if merit.max() > top + 1e-12:
-        raise ValueError(_unreachable(ladder, name, whose, float(values[merit.argmax()])))
+        raise ValueError(_unreachable(ladder, name, whose, float(values[merit.argmax()]), int(merit.argmax())))
     if top == -np.inf and not allowed[splits].any():
         wanted = " and ".join(f"{each.text} >= {floor:g}" for each, floor in floors.items())
         most = [f"{each.text} {np.fmax.reduce(v, initial=np.nan):.4g}" for each, v in zip(floors, limited, strict=True)]
@@ -150,16 +150,17 @@ def _best_for_all_labels(record: Record, name: Name, floors: Mapping[Name, float
     return float(choices[(np.nanargmax if name.higher_is_better else np.nanargmin)(values)])
 
 
-def _unreachable(ladder: Ladder, name: Name, whose: str, best: float) -> str:
+def _unreachable(ladder: Ladder, name: Name, whose: str, best: float, split: int) -> str:
     found = f"{name.text}{whose} would reach {best:.4g}"
     if not ladder.of_logits:
         return (
             f"{found} at a cut that no threshold in [0, 1] can make: a score must exceed the threshold, so a "
             "score of 0 is never positive. Count logits, or scores that are clipped above 0."
         )
+    near = np.nan_to_num(ladder.low[min(split, len(ladder.low) - 1)], posinf=ladder.high[split - 1], neginf=0)
     return (
-        f"{found} at a cut between logits so large that their probabilities are the same float. Rescale the logits, "
-        "such as by dividing them by a temperature."
+        f"{found} at a cut near {near:.7g}, where logits are so large that their probabilities are the same float. "
+        f"Count the scores minus {near:.7g} in their place, which keeps their order."
     )
 
 

@@ -1,5 +1,6 @@
 """The scores that a metric gave the steps of an evaluation, to find out whether their mean was logged."""
 
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -17,25 +18,30 @@ _MOST_SCORES = 32  # of a step, so that a key for each of many classes does not 
 class BatchScores:
     def __init__(self) -> None:
         self.pass_was_read = False
-        self._by_loader: dict[int | None, list[tuple[int, list[Tensor]]]] = {}
+        self._by_loader: dict[int | None, list[tuple[int, dict[str, Tensor]]]] = {}
 
-    def add(self, loader: int | None, rows: int, scores: Any) -> None:
+    def add(self, loader: int | None, rows: int, scores: Mapping[str, Any]) -> None:
         """Keeps the scores where they are, so a device is not waited for."""
-        values = scores.values() if isinstance(scores, dict) else [scores]
-        numbers = (each for each in values if isinstance(each, Tensor) and each.ndim == 0)
-        self._by_loader.setdefault(loader, []).append((rows, list(islice(numbers, _MOST_SCORES))))
+        numbers = ((key, each) for key, each in scores.items() if isinstance(each, Tensor) and each.ndim == 0)
+        self._by_loader.setdefault(loader, []).append((rows, dict(islice(numbers, _MOST_SCORES))))
 
     def forget(self) -> None:
         self._by_loader = {}
 
-    def have_the_mean(self, logged: float) -> bool:
-        """Whether this is the mean of a score that differed between batches: by rows or by batches, or in percent."""
+    def have_the_mean(self, key: str, logged: float, other_ranks: bool) -> bool:
+        """Whether this is the mean of one of the scores: by rows or by batches, or in percent.
+
+        A score that is the same for every batch may be matched by chance, and its mean does no harm unless other ranks'
+        batches differ. So it counts only there, and under its own name.
+        """
         for steps in self._by_loader.values():
             rows, scores = zip(*steps, strict=True)
-            if len({len(each) for each in scores}) > 1 or not scores[0] or not any(rows):
+            names = [name for name in scores[0] if all(name in each for each in scores)]
+            if len(steps) < 2 or not names or not any(rows):
                 continue
-            table = torch.stack([torch.stack(each) for each in scores]).detach().cpu().double().numpy()
-            table = table[:, np.ptp(table, axis=0) > 0]
+            table = torch.stack([each[name] for each in scores for name in names]).detach().cpu().double().numpy()
+            table = table.reshape(len(steps), len(names))
+            table = table[:, (np.ptp(table, axis=0) > 0) | [other_ranks and name in key for name in names]]
             means = np.concatenate([table.mean(0), np.average(table, 0, rows)])
             if np.isclose(logged, [means, 100 * means], rtol=1e-5, atol=0).any():
                 return True

@@ -47,7 +47,10 @@ def warn_of_blank_steps(trainer: Any, run: Run) -> None:
 def averaged(trainer: Any, pass_: Pass) -> list[Averaged]:
     unread = [scores for scores in pass_.batch_scores.values() if not scores.pass_was_read]
     means = [(each.key, each.mean) for each in _logged(trainer, pass_.run) if unread and each.mean is not None]
-    found = [Averaged(key, scores) for key, mean in means for scores in unread if scores.have_the_mean(float(mean))]
+    others = trainer.world_size > 1
+    found = []
+    for key, mean in means:
+        found += [Averaged(key, each) for each in unread if each.have_the_mean(key, float(mean), others)]
     for scores in pass_.batch_scores.values():
         scores.forget()
     return found

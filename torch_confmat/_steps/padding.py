@@ -51,8 +51,9 @@ def inexact(cause: str) -> str:
 
 
 DROPS_TAIL = (
-    "The counts lack the last samples, because the loader or its sampler has drop_last=True. Use drop_last=False for "
-    "evaluation: the padding that the sampler then adds is not counted."
+    "The counts differ from those of one process over all the data, because the loader or its sampler has "
+    "drop_last=True and skips the last samples. Use drop_last=False for evaluation: the padding that the sampler then "
+    "adds is not counted."
 )
 
 

@@ -17,10 +17,11 @@ from torch_confmat._steps.step import Step
 def untraced(repeats: int) -> str:
     rows = "1 row of the data is" if repeats == 1 else f"{repeats} rows of the data are"
     return (
-        f"At most {rows} counted twice. The sampler repeats rows to give every rank as many, and the metric cannot "
-        "find the repeats, because what it was given is flattened, filtered, joined or gathered. To be exact, give "
-        "each rank's metric one row for each sample, and leave positions out with mask= or ignore_index. If the "
-        "repeats are out already, or the rows come from elsewhere, pass drop_padding=False."
+        f"The counts may differ from those of one process: at most {rows} counted twice. The sampler repeats rows to "
+        "give every rank as many, and the metric cannot find the repeats, because what it was given is flattened, "
+        "filtered, joined or gathered. To be exact, give each rank's metric one row for each sample, and leave "
+        "positions out with mask= or ignore_index. If the repeats are out already, or the rows come from elsewhere, "
+        "pass drop_padding=False."
     )
 
 
@@ -52,7 +53,7 @@ class Trace:
         self._step = step
         if step.phase != "after the batches" and not step.fetches_itself:
             self._of_last_batch.append(Update(start, rows, target))
-        suspects = set(self._repeats_in_last_batch() or ()).union(*(each for _, each in self._readings_of_all()))
+        suspects = self._ends_of_last_batch().union(*(each for _, each in self._readings_of_all()))
         return sorted(number for number in suspects if start <= number < self.rows)
 
     def withdraw(self) -> None:
@@ -73,7 +74,7 @@ class Trace:
         fitting = {frozenset(repeats) for rows, repeats in self._readings_of_all() if rows == self.rows}
         if fitting:
             return set(fitting.pop()) if len(fitting) == 1 else None
-        return self._repeats_in_last_batch()
+        return self._ends_of_last_batch() if self._is_last_batch_traced() else None
 
     def doubt(self) -> int:
         """How many rows, over all ranks, may be counted twice because of what this rank was fed."""
@@ -92,7 +93,8 @@ class Trace:
         step = self._step
         if step is None or step.run is None or step.run.ranks is None or step.run.ranks.size == 1:
             return False
-        return any(self.rows == step.run.ranks.size * rows for rows, _ in self._readings_of_all())
+        as_many = any(self.rows == step.run.ranks.size * rows for rows, _ in self._readings_of_all())
+        return as_many and self.repeats() is None
 
     def _look_for_foreign_rows(self, step: Step, start: int, rows: int) -> None:
         """Between two steps a hook may feed the batch at hand, or else run a loader of its own."""
@@ -116,21 +118,29 @@ class Trace:
             readings.append((ends[-1], set().union(*map(_last, shards, ends))))
         return readings
 
-    def _repeats_in_last_batch(self) -> set[int] | None:
-        """The last batch may come whole, in pieces, or whole several times, as from two heads with one target."""
+    def _whole_batches(self) -> list[int]:
+        """Where the last batch ends. It may come whole, in pieces, or several times, as from two heads."""
         updates = self._of_last_batch
         if self._step is None or not updates or len(self._step.shards) != 1:
-            return None
-        [shard], first, last = self._step.shards, updates[0], updates[-1]
-        if sum(update.rows for update in updates) == shard.last_rows:
-            times, ends = 1, [last.start + last.rows]
-        elif all(update.rows == shard.last_rows and _is_same(update.target, first.target) for update in updates):
-            times, ends = len(updates), [update.start + update.rows for update in updates]
-        else:
-            return None
-        if first.start > times * (shard.samples - shard.last_rows):  # earlier batches had several rows for a sample
-            return None
-        return set().union(*(_last(shard, end) for end in ends))
+            return []
+        rows, target = self._step.shards[0].last_rows, updates[0].target
+        if sum(update.rows for update in updates) == rows:
+            return [updates[-1].start + updates[-1].rows]
+        if all(update.rows == rows and _is_same(update.target, target) for update in updates):
+            return [update.start + rows for update in updates]
+        return []
+
+    def _ends_of_last_batch(self) -> set[int]:
+        assert self._step is not None
+        return set().union(*(_last(self._step.shards[0], end) for end in self._whole_batches()))
+
+    def _is_last_batch_traced(self) -> bool:
+        """Not if the earlier batches had more rows for a sample: then the last one's rows fit only by chance."""
+        times = len(self._whole_batches())
+        if self._step is None or not times:
+            return False
+        shard = self._step.shards[0]
+        return self._of_last_batch[0].start <= times * (shard.samples - shard.last_rows)
 
 
 def _last(shard: Shard, end: int) -> set[int]:

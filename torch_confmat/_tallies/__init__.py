@@ -9,6 +9,18 @@ from torch_confmat._tallies.per_group import Groupings
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.span_errors import SpanErrors
-from torch_confmat._tallies.top_k import TopK
+from torch_confmat._tallies.top_k import TopK, TopKByClass
 
-TALLIES: list[Kind] = [Mistakes, ExactMatch, TopK, Curves, Calibration, Groupings, Samples, SpanErrors, LogLoss, Brier]
+TALLIES: list[Kind] = [
+    Mistakes,
+    ExactMatch,
+    TopK,
+    Curves,
+    Calibration,
+    Groupings,
+    Samples,
+    SpanErrors,
+    LogLoss,
+    Brier,
+    TopKByClass,
+]

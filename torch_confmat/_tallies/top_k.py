@@ -1,13 +1,14 @@
-"""How many classes beat the actual one, for top-k accuracy."""
+"""How many classes beat the actual one, for top-k accuracy and recall."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from torch_confmat._tallies.base import Buffer, Entries, OfOneFact, weighed
-from torch_confmat._tallies.row_facts import NotKept, Request, Rows, actual, fact, scores
+from torch_confmat._tallies.base import Additive, Buffer, Entries, OfOneFact, weighed
+from torch_confmat._tallies.row_facts import Fact, NotKept, Request, Rows, actual, fact, scores
 
 
 @fact
@@ -43,7 +44,7 @@ class TopK(OfOneFact):
 
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
-        return [weighed(rows, rivals(rows).long().clamp_(max=rows.request.top_k))]
+        return [weighed(rows, rivals(rows).long().clamp(max=rows.request.top_k))]
 
     @property
     def k(self) -> int:
@@ -52,3 +53,42 @@ class TopK(OfOneFact):
     def merge(self, other: "TopK") -> "TopK":
         k = min(self.k, other.k)
         return TopK(np.append(self.sums[:k] + other.sums[:k], self.sums[k:].sum() + other.sums[k:].sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class TopKByClass(Additive):
+    """The same for each actual class. It is apart from `TopK`, which the back ends add more quickly."""
+
+    name = "class_ranks"
+    called = "top-k counts of each class"
+    asked_by = "the largest k among its scores, as in scores=['recall', 'top5_recall']"
+
+    @staticmethod
+    def identity(request: Request) -> Any:
+        return request.top_k
+
+    @classmethod
+    def check(cls, rows: Rows, buffer: Buffer) -> None:
+        rows.need_scores("Top-k recall")
+
+    @classmethod
+    def facts(cls, request: Request, held: Sequence[Any] = ()) -> list[Fact]:
+        return [rivals]
+
+    @classmethod
+    def size(cls, request: Request) -> int:
+        return (request.top_k + 1) * request.rules.layout.size
+
+    @classmethod
+    def entries(cls, rows: Rows) -> list[Entries]:
+        rank = rivals(rows).long().clamp(max=rows.request.top_k)
+        return [weighed(rows, rank * rows.rules.layout.size + actual(rows))]
+
+    def by_rank(self, classes: int) -> np.ndarray:
+        """Shape (..., k + 1, classes)."""
+        return self.sums.reshape(*self.sums.shape[:-1], -1, classes)
+
+    def merge(self, other: "TopKByClass") -> "TopKByClass":
+        if self.sums.shape != other.sums.shape:
+            raise ValueError("Cannot add top-k recalls that were counted up to different k. Give both the same scores.")
+        return super().merge(other)

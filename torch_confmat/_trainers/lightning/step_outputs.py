@@ -28,7 +28,6 @@ class Stream:
     metric: BaseConfusionMetrics[Any]
     suffix: str
     fed: bool = False
-    checked: bool = False  # whether a batch has been waited for, to find bad labels early on a device
 
     def clear(self) -> None:
         trainer_access.forget_all(self.metric)
@@ -65,17 +64,14 @@ class Streams:
             stream.metric.on_invalid = self._template.on_invalid  # an error's advice is to change this
         return self[stage]
 
-    def feed(self, stage: str, stream: Stream, outputs: Any, batch: Any, wait: bool = False) -> None:
-        """Counts what a step returned. With `wait`, a device's invalid values are raised now."""
+    def feed(self, stage: str, stream: Stream, outputs: Any, batch: Any) -> None:
+        """Counts what a step returned."""
         if batch is None and not outputs:  # a collate function's way to skip a batch
             return
         try:
             given = self._read(stage, outputs, batch)
             if given is not None:
                 self._update(stream, given)
-                if wait or not stream.checked:
-                    trainer_access.raise_waiting_faults(stream.metric)
-                    stream.checked = True
         except (LookupError, AttributeError, TypeError, ValueError) as error:
             if stage != "train":
                 raise
