@@ -19,7 +19,7 @@ lint: $(VENV)/.dev $(BIOME)
 	$(BIOME) check --error-on-warnings
 
 bench: $(VENV)/.dev
-	for name in update tallies everything shortcuts many_classes lightning_epoch device_work views interval_coverage resampling runs; do \
+	for name in update tallies everything shortcuts many_classes lightning_epoch fused device_work views interval_coverage resampling runs; do \
 		$(BIN)/python -m benchmarks.$$name || exit 1; \
 	done
 

@@ -452,5 +452,5 @@ def test_a_flat_list_of_repeated_folds():
         np.mean(answers["new"][rows] == target[rows]) - np.mean(answers["old"][rows] == target[rows]) for rows in splits
     ]
     t = np.mean(gains) / np.sqrt(np.var(gains, ddof=1) * (1 / 6 + 1 / 2))  # Nadeau and Bengio, for three splits
-    found = compare_runs(repeats, "accuracy", over="folds").paired_test("new", "accuracy")
+    found = compare_runs(repeats, "accuracy", over="folds").difference("new", "accuracy")
     assert found.p_value == pytest.approx(max(2 * stats.t.sf(t, 5), 2.0**-5))

@@ -10,7 +10,17 @@ from torch_confmat._migrations.moved_modules import MOVED
 OPTIONAL = ["numba", "triton", "lightning", "pytorch_lightning", "matplotlib", "pandas", "transformers"]
 LAYERS = [
     *("_common", "_inputs", "_count", "_steps", "_tallies", "_scores", "_uncertainty", "_display", "_report"),
-    *("_result", "_run_folder", "_compare_runs", "_metric", "_trainers", "lightning", "huggingface", "__init__"),
+    *(
+        "_result",
+        "_run_folder",
+        "_compare_runs",
+        "_metric",
+        "_fuse",
+        "_trainers",
+        "lightning",
+        "huggingface",
+        "__init__",
+    ),
 ]
 PACKAGE = ROOT / "torch_confmat"
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -38,7 +38,9 @@ class StageCount:
     was_reset: bool = False  # whether it is empty because of a reset in a pass
     has_warned: bool = False  # of invalid values
     reset_during: Pass | None = None  # a reset that is not carried out yet, since it may be meant for that pass
-    missed: dict[str, int] = field(default_factory=dict)  # updates that each view of a shared count was not given
+    # For a count that the members of a fused collection share:
+    missed: dict[str, int] = field(default_factory=dict)  # how many of its updates each was not given
+    reset_by: set[str] = field(default_factory=set)  # those that have been reset, while others have not
 
     @property
     def stage(self) -> Stage | None:
@@ -48,7 +50,7 @@ class StageCount:
         """Whether its stage's next pass adds to it. A window of steps may cross an epoch's end, and folds pool."""
         if self.pass_ is None:
             return True
-        if self.was_read or self.reset_during is not None or self.stage in ("sanity", "val"):
+        if self.was_read or self.reset_by or self.reset_during is not None or self.stage in ("sanity", "val"):
             return False
         return self.pass_.run.finished or (self.stage == "train" and self.pass_.run is run)
 

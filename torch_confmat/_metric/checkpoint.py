@@ -92,6 +92,7 @@ def pickled(book: Book, share: Share) -> list[dict[str, Any]]:
             "updates": count.updates if loaders else 0,
             "was_read": count.was_read,
             "missed": dict(count.missed),
+            "reset_by": set(count.reset_by),
         })  # fmt: skip
     return counts
 
@@ -107,6 +108,7 @@ def unpickled(counts: list[dict[str, Any]], settings: Settings, device: torch.de
         if isinstance(pass_, dict):
             pass_ = Pass(pass_["stage"], Run(finished=pass_["finished"]))
         loaders = {index: loader(each) for index, each in data["loaders"].items()}
-        return StageCount(pass_, loaders, data["updates"], data["was_read"], missed=dict(data["missed"]))
+        of_members = {"missed": data.get("missed", {}), "reset_by": data.get("reset_by", set())}
+        return StageCount(pass_, loaders, data["updates"], data["was_read"], **of_members)
 
     return Book(settings, device, [stage(each) for each in counts])

@@ -73,6 +73,7 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
         *Metric.__jit_unused_properties__,
         "update_count",
         "update_called",
+        "_needs_cells",
     ]
     is_differentiable = False
     full_state_update = False
@@ -279,11 +280,15 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
         return self.result().plot(ax) if val is None else self._plot(val, ax)
 
     def _scores(self, step: Step, loader: int | None) -> Any:
-        reading = self._read(step, loader, cells=self._settings.scores_need_cells)
+        reading = self._read(step, loader, cells=self._needs_cells)
         values, total = scoring.of_reading(reading, functools.partial(self._object_to_tallied, reading.count))
         if total == 0:
             self._warn_of_nothing(reading.count)
         return presented(values, self._settings, self._book.device, self._defaults.is_wrapped_classwise)
+
+    @property
+    def _needs_cells(self) -> bool:
+        return self._settings.scores_need_cells
 
     def _scores_of_batch(self, state: State, rows: Rows | None) -> Any:
         values = scoring.of_batch(state, rows, which_ranks.for_a_step(self) if self.dist_sync_on_step else None)
@@ -406,7 +411,7 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
             return self._for_views[1]
         fixed = self._fixed
         if not self._is_subclassed:  # whose `compute` finds the loader itself
-            self._fixed = self._read(step, step.logged_loader, self._settings.scores_need_cells)
+            self._fixed = self._read(step, step.logged_loader, self._needs_cells)
         try:
             scores = cast(Any, self).compute()
         finally:

@@ -33,7 +33,7 @@ def upgraded_metric(fields: dict[str, Any]) -> dict[str, Any]:
     fields["_settings"] = settings | {"scores": multilabel_top1.renamed(settings["scores"], settings["task"])}
     own_states = {name: fields[name] for name in fields["_defaults"] if name != "never_equal"}
     loaders = {None: {"state": fields["_state"], "own_states": own_states}}
-    count = {"pass": None, "loaders": loaders, "updates": fields["_update_count"], "was_read": False, "missed": {}}
+    count = {"pass": None, "loaders": loaders, "updates": fields["_update_count"], "was_read": False}
     kept = {name: value for name, value in fields.items() if name not in ("_state", "_own_state", "_warned")}
     return kept | {"_counts": [count], "_first_pass_is_over": fields["_update_count"] > 0}
 

@@ -1,0 +1,158 @@
+"""A fused collection in a real Trainer: on two ranks with an uneven set, and on the shadowed device."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from sklearn import metrics
+from torchmetrics import MetricCollection
+from torchmetrics import classification as tm
+
+from tests.processes import on_ranks
+from tests.support import noisy_scores
+from tests.trainers.hooked import Hooked, feed, outcome, rows, runner, validated
+from tests.trainers.test_in_module import Logs
+from tests.trainers.test_on_device import NO_WAITS, fit_on_device, of_rank_one, padded
+from torch_confmat import fuse
+
+SCORES, TARGET = noisy_scores(27, 4)
+
+
+def fused(**more):
+    four = {"accuracy": tm.MulticlassAccuracy(4, average="micro"), "f1": tm.MulticlassF1Score(4)}
+    four |= {"precision": tm.MulticlassPrecision(4), "recall": tm.MulticlassRecall(4)}
+    return fuse(MetricCollection(four | more), from_logits=True)
+
+
+def sklearns(size=27, suffix=""):
+    target, preds = TARGET[:size], SCORES[:size].argmax(1)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(target, preds, average="macro", zero_division=0)
+    scores = {"accuracy": metrics.accuracy_score(target, preds), "precision": precision, "recall": recall, "f1": f1}
+    return {key + suffix: value for key, value in scores.items()}
+
+
+def data(size=27):
+    return rows(SCORES[:size], TARGET[:size], 4)
+
+
+def log_whole(module, preds, target, loader):
+    module.metric(preds, target)
+    module.log_dict(module.metric, on_step=False, on_epoch=True)
+
+
+def log_in_a_loop(module, preds, target, loader):
+    for key, member in module.metric.items():
+        member(preds, target)
+        module.log(key, member, on_step=False, on_epoch=True)
+
+
+def log_one(module, preds, target, loader):
+    module.metric.update(preds, target)
+    module.log("f1", module.metric["f1"], on_step=False, on_epoch=True)
+
+
+def read_and_reset_in_turn(module):
+    for key, member in module.metric.items():
+        module.log(key, member.compute(), sync_dist=True)
+        member.reset()
+
+
+def after_a_fit(module):
+    (fit := runner(max_epochs=2)).fit(module, data(), data())
+    return {key: value.item() for key, value in fit.callback_metrics.items()}
+
+
+def with_a_rank_that_has_no_rows():
+    def step(module, preds, target, loader):
+        preds, target = (module.all_gather(each).flatten(0, 1) for each in (preds, target))
+        if module.global_rank == 0:
+            module.metric.update(preds, target)
+
+    return validated(Hooked(step, fused(), val_end=read_and_reset_in_turn), data(26))
+
+
+def all_reduces():
+    sizes, all_reduce = [], dist.all_reduce
+    dist.all_reduce = lambda tensor, **options: sizes.append(tensor.numel()) or all_reduce(tensor, **options)
+    validated(Hooked(log_whole, fused()), data())
+    dist.all_reduce = all_reduce
+    return {"larger than one number": sum(size > 1 for size in sizes)}
+
+
+SHARES = torch.tensor(SCORES).double().softmax(1)
+PROGRAMS = {
+    "log_dict": (lambda: after_a_fit(Hooked(log_whole, fused())), sklearns()),
+    "in training": (lambda: after_a_fit(Hooked(None, fused(), log_whole)), sklearns()),
+    "a loop": (lambda: after_a_fit(Hooked(log_in_a_loop, fused())), sklearns()),
+    "one member": (lambda: after_a_fit(Hooked(log_one, fused(), feed)), {"f1": sklearns()["f1"]}),
+    "read and reset in turn": (lambda: after_a_fit(Hooked(feed, fused(), val_end=read_and_reset_in_turn)), sklearns()),
+    "a rank with no rows": (with_a_rank_that_has_no_rows, sklearns(26)),
+    "two loaders": (
+        lambda: validated(Hooked(log_whole, fused()), [data(), data(9)]),
+        sklearns(27, "/dataloader_idx_0") | sklearns(9, "/dataloader_idx_1"),
+    ),
+    "more than ratios": (
+        lambda: validated(
+            Hooked(
+                log_whole,
+                fused(
+                    auroc=tm.MulticlassAUROC(4),
+                    top2=tm.MulticlassAccuracy(4, top_k=2, average="micro"),
+                    exact=tm.MulticlassExactMatch(4),
+                ),
+            ),
+            data(),
+        ),
+        sklearns()
+        | {"auroc": metrics.roc_auc_score(TARGET, SHARES, multi_class="ovr"), "exact": sklearns()["accuracy"]}
+        | {"top2": metrics.top_k_accuracy_score(TARGET, SCORES)},
+    ),
+    "one sync": (all_reduces, {"larger than one number": 1}),
+}
+
+
+def main(folder):
+    return {name: outcome(program) for name, (program, _) in PROGRAMS.items()}
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    return on_ranks(2, __name__, tmp_path_factory.mktemp("ranks"))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_on_two_ranks_the_scores_are_those_of_one_process(two_ranks, name):
+    assert [each[name] for each in two_ranks] == [(pytest.approx(PROGRAMS[name][1]), [])] * 2
+
+
+def test_each_step_is_logged_too():
+    def step(module, preds, target, loader):
+        module.metric(preds, target)
+        module.log_dict(module.metric, on_step=True, on_epoch=True)
+
+    note = lambda module: module.seen.append(module.trainer.callback_metrics.get("accuracy_step"))  # noqa: E731
+    logged = after_a_fit(module := Hooked(None, fused(), step, train_batch_end=note))
+    by_batch = [metrics.accuracy_score(TARGET[at : at + 4], SCORES[at : at + 4].argmax(1)) for at in range(0, 27, 4)]
+    assert [each.item() for each in module.seen[:7]] == pytest.approx(by_batch)
+    assert logged["f1_epoch"] == pytest.approx(sklearns()["f1"])
+
+
+def call_the_collection(module, collection, preds, target):
+    collection(preds, target)
+    module.log_dict({key: each for key, each in collection.items() if "matrix" not in key}, on_step=True, on_epoch=True)
+
+
+def call_each_member(module, collection, preds, target):
+    for key, member in collection.items():
+        member(preds, target)
+        if "matrix" not in key:
+            module.log(key, member, on_step=True, on_epoch=True)
+
+
+@pytest.mark.parametrize("step", [call_the_collection, call_each_member])
+def test_no_step_waits_for_the_device(step):
+    more = {"matrix": tm.MulticlassConfusionMatrix(4, normalize="true"), "top2": tm.MulticlassAccuracy(4, top_k=2)}
+    more |= {"exact": tm.MulticlassExactMatch(4), "npv": tm.MulticlassNegativePredictiveValue(4, average="weighted")}
+    waits, logged = fit_on_device(lambda: Logs(fused(**more), step), padded(31), padded(23))
+    wanted = of_rank_one(31, "train_") | of_rank_one(23, "val_")
+    assert waits == NO_WAITS
+    assert {key: logged[f"{key}_epoch"] for key in wanted} == pytest.approx(wanted)

@@ -1,0 +1,1 @@
+"""`fuse`: a torchmetrics collection whose members share one count."""
