@@ -146,7 +146,8 @@ class FusedCollection(MetricCollection):
         scores: dict[str, Tensor] = {}
         for owner in owners:
             scores |= owner.forward(*_batch(*args, **kwargs))
-        return {self._set_name(name): scores[member.name_in_count] for name, member in self._modules.items()}
+        members: Any = self._modules
+        return {self._set_name(name): scores[member.name_in_count] for name, member in members.items()}
 
     @eager
     def compute(self) -> dict[str, Any]:

@@ -52,6 +52,11 @@ class OfBatch:
     def matrix(self) -> Tensor:
         state, rows = self._state, self._rows
         table = rows.columns.get("table")
+        if state.on_host:  # where NumPy's zeros take no time until they are touched
+            counts = np.zeros(state.rules.slots, np.int64) if table is None else table.numpy()
+            if table is None:
+                np.add.at(counts, slots(rows).numpy(), 1)
+            return torch.from_numpy(counts[FIRST_CELL:].reshape(state.rules.layout.shape))
         if table is None:
             table = torch.zeros(state.rules.slots, dtype=torch.int64, device=state.device)
             reference.add_slots(table, slots(rows), None, state.rules)

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,14 +44,14 @@ class MemberValues:
             counts = plain
             if top_k > 1 and evidence is not None:
                 counts = counts_of_top_k(evidence.tally(TopKByClass).reshape(-1, self._rules.layout.size), top_k)
-            values.update(zip(ratios.names, _as_float32(ratios.values(counts), device).unbind(), strict=True))
+            values.update(zip(ratios.names, _each_as_float32(ratios.values(counts), device), strict=True))
         return values
 
     def of(self, evidence: Evidence, device: torch.device) -> dict[str, Tensor]:
         values = self.of_sums(evidence.class_sums(), device, evidence) if self._ratios else {}
         for name, wanted in self._others.items():
             if wanted.score == "matrix":
-                values[name] = _normalized(send(evidence.matrix(), device), wanted.normalize)
+                values[name] = _normalized(evidence.matrix(), wanted.normalize, device)
             elif wanted.score == "exact_match":
                 wrong, right = evidence.tally(ExactMatch)
                 values[name] = _as_float32(divide(right, right + wrong, 0), device)
@@ -67,7 +67,14 @@ def _as_float32(values: Any, device: torch.device) -> Tensor:
     return tensor if device.type == "cpu" else send(tensor, device)
 
 
-def _normalized(matrix: Tensor, over: str | None) -> Tensor:
+def _each_as_float32(lines: Any, device: torch.device) -> Sequence[Tensor]:
+    if device.type == "cpu" and type(lines) is np.ndarray:  # which is quicker than `unbind`
+        return [torch.from_numpy(np.array(line, np.float32)) for line in lines]
+    return _as_float32(lines, device).unbind()
+
+
+def _normalized(matrix: Tensor, over: str | None, device: torch.device) -> Tensor:
+    matrix = matrix if matrix.device == device else send(matrix, device)
     if over is None:
         return matrix
     counts = matrix.float()

@@ -9,16 +9,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from torch_confmat._fuse.translation import Wanted
 from torch_confmat._inputs.batch import Rules
-from torch_confmat._scores.averaging import divide
 from torch_confmat._scores.score_rows import ClassRatio
 from torch_confmat._scores.score_table import SCORES
 from torch_confmat._scores.sums import Sums, library_of
 
 RATIOS = ("accuracy", "hamming", "precision", "recall", "fbeta", "specificity", "npv", "iou")
+_TINY = 1e-30
 
 
 def _coefficients(wanted: Wanted, multiclass: bool) -> tuple[Any, Any]:
@@ -52,6 +51,7 @@ class Ratios:
             # Of the micro averages, only the Jaccard index leaves out what is predicted as the ignored class.
             pooled = [self._host["averaged"] | (each.score != "iou") for each in wanted]
             self._host["pooled"] = np.array(pooled * 2)
+        self._any = {name: bool(values.any()) for name, values in self._host.items()}
 
     def _constant(self, name: str, like: Any) -> Any:
         if type(like) is np.ndarray:
@@ -61,15 +61,17 @@ class Ratios:
     def values(self, counts: Any) -> Any:
         """`counts` is (TP, FP, FN, TN) by class. The answer has a line for each member."""
         coefficients, members = self._constant("coefficients", counts), len(self.names)
+        if self._average == "micro" and self._ignored is None:
+            counts = counts.sum(1)[:, None]
         # Autocast would take a matrix product of float32 to half floats.
         lines = coefficients @ counts if type(counts) is np.ndarray else (coefficients[..., None] * counts).sum(1)
-        if self._average == "micro":
-            lines = (lines if self._ignored is None else lines * self._constant("pooled", counts)).sum(1)[:, None]
-        values = self._divided(lines[:members], lines[members:], self._constant("of 0/0", counts))
+        if self._average == "micro" and self._ignored is not None:
+            lines = (lines * self._constant("pooled", counts)).sum(1)[:, None]
+        values = self._divided(lines[:members], lines[members:], "of 0/0")
         if self._average in (None, "micro"):
             return values if self._average is None else values[:, 0]
         weights = self._weights(counts)
-        return self._divided((values * weights).sum(1), weights.sum(), self._constant("of no class", counts))
+        return self._divided((values * weights).sum(1), 1.0 * weights.sum(), "of no class")
 
     def _weights(self, counts: Any) -> Any:
         tp, fp, fn, _ = counts
@@ -80,13 +82,11 @@ class Ratios:
         seen = tp + fp + fn > 0
         return seen if self._ignored is None else seen * self._constant("averaged", counts)
 
-    @staticmethod
-    def _divided(top: Any, bottom: Any, otherwise: Any) -> Any:
-        if type(top) is not np.ndarray:
-            return torch.where(bottom > 0, top / bottom, otherwise)
-        if np.count_nonzero(bottom) == np.size(bottom):
-            return top / bottom
-        return np.where(bottom > 0, divide(top, np.asarray(bottom), 0), otherwise)
+    def _divided(self, top: Any, bottom: Any, otherwise: str) -> Any:
+        """Where the bottom is 0 so is the top, and the answer is the constant of this name."""
+        library = library_of(top)
+        shares = top / (np.maximum(bottom, _TINY) if library is np else bottom.clamp(min=_TINY))
+        return library.where(bottom > 0, shares, self._constant(otherwise, top)) if self._any[otherwise] else shares
 
 
 def counts_by_class(sums: Any, rules: Rules) -> Any:
