@@ -144,7 +144,7 @@ def test_keywords_go_to_the_members_that_take_them():
 
 def test_a_tracker():
     def scalars():
-        return {name: each for name, each in mixed().items() if name not in ("matrix", "own")}
+        return {name: each for name, each in mixed().items() if name not in ("matrix", "own", "recall")}
 
     trackers = MetricTracker(fuse(scalars()), None), MetricTracker(MetricCollection(scalars()), None)
     for batch in BATCHES:
@@ -165,10 +165,7 @@ def test_nested_collections():
 
 def test_explicit_compute_groups():
     def grouped():
-        return MetricCollection(
-            mixed(),
-            compute_groups=[["acc"], ["f1"], ["hinge"], ["own"], ["top2_precision"], ["top2"], ["matrix"], ["recall"]],
-        )
+        return MetricCollection(mixed(), compute_groups=[[name] for name in mixed()])
 
     pair = fuse(grouped()), grouped()
     for each in pair:

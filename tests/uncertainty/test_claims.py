@@ -32,7 +32,7 @@ def test_students_t_is_scipys(df):
 
 
 def test_a_threshold_that_no_probability_can_hold_is_refused():
-    with pytest.raises(ValueError, match="Rescale"):
+    with pytest.raises(ValueError, match="Count the scores minus 45"):
         binary([40, 41, 42, 45, 46, 47], [0, 0, 0, 1, 1, 1], from_logits=True).best_threshold()
 
 

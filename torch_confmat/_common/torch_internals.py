@@ -18,14 +18,11 @@ def eager(method: Method) -> Method:
 
     `torch.compiler.disable` does the same, but imports the compiler and Triton with this package, which takes seconds.
     """
-    frame_hook = _frame_hook
-    if frame_hook is None or not hasattr(torch, "_disable_dynamo"):
-        return cast(Method, torch.compiler.disable(method))
-    disabled = torch._disable_dynamo(method)
+    disabled = getattr(torch, "_disable_dynamo", torch.compiler.disable)(method)
 
     @functools.wraps(method)
     def run(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or frame_hook():
+        if is_dynamo_compiling() or _frame_hook is None or _frame_hook():
             return disabled(*args, **kwargs)
         return method(*args, **kwargs)
 

@@ -45,7 +45,8 @@ def fuse(metrics: Metrics, *, from_logits: bool | None = None) -> "FusedCollecti
     fused = _fused_members(members, from_logits)
     groups = metrics._enable_compute_groups
     if isinstance(groups, list):
-        groups = [rest for group in groups if (rest := [name for name in group if name not in fused])] or True
+        unfused = ([name for name in group if name not in fused] for group in groups)
+        groups = [*filter(None, unfused), *([name] for name in fused)]
     collection = FusedCollection({}, prefix=metrics.prefix, postfix=metrics.postfix)
     collection._enable_compute_groups = groups
     for name, member in (members | fused).items():  # one by one, since a collection sorts a dict

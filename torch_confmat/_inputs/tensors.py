@@ -49,6 +49,8 @@ def is_list_of_tensors(value: Any) -> bool:
 
 def _plain(value: Any) -> Tensor:
     """The values of a subclass, in a plain tensor with storage. Only such a tensor may reach a kernel."""
+    if type(value) is Tensor:
+        return value
     if type(value).__torch_dispatch__ is Tensor.__torch_dispatch__:
         # A subclass that only carries metadata, as MONAI's does, would track it through every operation.
         return value.as_subclass(Tensor)
