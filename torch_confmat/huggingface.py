@@ -26,7 +26,7 @@ from torch_confmat._trainers.huggingface import dataset_columns, transformers_in
 from torch_confmat._trainers.huggingface.dataset_columns import Columns
 from torch_confmat._trainers.huggingface.transformers_internals import Loop
 from torch_confmat._trainers.shared import logged_values, loggers
-from torch_confmat._trainers.shared.monitors import monitored_by_trainer
+from torch_confmat._trainers.shared.monitors import monitor_of_hugging_face
 from torch_confmat._trainers.shared.reporting import Show
 
 __all__ = ["compute_metrics"]
@@ -116,7 +116,7 @@ class _ComputeMetrics:
                 "A causal model predicts the next token. Pass compute_metrics(metric, shift_labels=True) if the labels "
                 "are the input ids, as its loss takes them, or False if they and the predictions already line up."
             )
-        monitored_by_trainer(self._metric, trainer.args)
+        monitor_of_hugging_face(self._metric, trainer.args, transformers_internals.loggers(trainer))
 
     def __call__(self, eval_pred: Any, compute_result: bool = True) -> dict[str, float]:
         loop, finished = transformers_internals.running_loop(), True

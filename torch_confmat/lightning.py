@@ -23,9 +23,15 @@ from torch_confmat._trainers.lightning.logbook import Logbook
 from torch_confmat._trainers.lightning.step_outputs import Streams, check_stages
 from torch_confmat._trainers.lightning.train_stage import Training
 from torch_confmat._trainers.lightning.tuning import NOT_TUNED, Tuner
-from torch_confmat._trainers.shared import loggers
+from torch_confmat._trainers.shared import logged_values, loggers
 from torch_confmat._trainers.shared.fingerprint import fingerprint
-from torch_confmat._trainers.shared.monitors import Keys, asked_scores, default_monitor, monitor_of
+from torch_confmat._trainers.shared.monitors import (
+    Keys,
+    asked_scores,
+    default_monitor,
+    monitor_of,
+    monitor_of_lightning,
+)
 from torch_confmat._trainers.shared.origin import Origin, Place
 from torch_confmat._trainers.shared.reporting import Reporter, Show, side_job
 
@@ -68,7 +74,8 @@ class ConfusionMatrixCallback(_Callback):
             `(preds, target)` pair, or None for a training batch that is not to be counted.
         key: The pattern of every key.
         stages: Which of "train", "val" and "test" to count. By default all, and training only if its step allows.
-        best: One of the metric's scores. Its best value so far on validation is logged too, as `val_<score>_best`.
+        best: The score that picks the best epoch, on the loader and class that the checkpoint monitors. Its value at
+            the best epoch so far is logged too, as `val_<score>_best`.
         tune_threshold: A score to choose the threshold by on validation. It is logged, and applied in `test`.
         per_class: Also log each class's scores, as `val_f1/<class>`: all of them, or those with these keys.
         name: Sets apart several callbacks: keys become `val_<name>_f1`.
@@ -134,7 +141,7 @@ class ConfusionMatrixCallback(_Callback):
     def results(self) -> dict[str, ConfusionMatrix]:
         """The last result under "train", "val" and "test", and the best epoch's under "val_best".
 
-        That goes by `best`, or else by the checkpoint's monitor if it is one of the metric's scores.
+        That goes by `best` and the checkpoint's monitor, and is the epoch that the report calls the best.
         With several dataloaders the keys have Lightning's suffix, as in "val/dataloader_idx_0".
         """
         return self._logbook.results
@@ -152,8 +159,10 @@ class ConfusionMatrixCallback(_Callback):
         tracker_of(trainer)
         self._training.failed = self._training.in_step = False
         self._restored, self._logged = None, {}
-        monitored = self._keys.monitored(self._template, trainer.checkpoint_callbacks) if stage == "fit" else None
-        self._logbook.monitor = self._logbook.best or monitored or (None if stage == "fit" else self._logbook.monitor)
+        if stage == "fit":
+            default = default_monitor(self._template) if self._reporter.folder else None
+            best = self._logbook.best
+            self._logbook.monitor = monitor_of_lightning(self._template, self._keys, trainer, best, default)
         if sum(getattr(callback, "state_key", None) == self.state_key for callback in trainer.callbacks) > 1:
             raise ValueError("Two ConfusionMatrixCallbacks would log the same keys. Give each its own name=.")
         self._reporter.prepare(trainer.loggers)
@@ -338,11 +347,10 @@ class ConfusionMatrixCallback(_Callback):
 
     def _report(self, stage: str, suffix: str, scores: dict[str, float], trainer: Any) -> None:
         result, fitting = self.results[stage + suffix], trainer.state.fn == "fit"
-        monitor = (self._logbook.monitor or default_monitor(self._template)) if stage == "val" else None
+        monitor = self._logbook.monitor if stage == "val" else None
+        scores = scores | logged_values.deciding_score(result, self._logbook.monitor)
         lineage = dict(self._origin.lineage) if fitting else None
-        evaluation = Evaluation(
-            stage + suffix, *self._place, fitting, dict(scores), monitor, True, self._weights, lineage
-        )
+        evaluation = Evaluation(stage + suffix, *self._place, fitting, scores, monitor, True, self._weights, lineage)
         if stage in self._drawn and not (fitting and (trainer.current_epoch + 1) % self._draw_every):
             key = self._keys(stage, "confusion_matrix", suffix)
             self._reporter.draw(result, evaluation, trainer.loggers, key, internals.logging_step(trainer, stage))

@@ -139,7 +139,12 @@ def test_every_mistake_of_a_cell_can_be_seen_and_downloaded(visit):
     ids = ["=1+1", 'a "b", c', *map(str, range(1762))]
     page = visit(evaluate(preds=["-1"] * 1765, target=["é"] * 1764 + ["-1"], ids=[*ids, "right"]), hash="class=é")
     page.locator("#listed-all").click()
-    assert sorted(column(page, "mistakes")) == sorted(ids)
+    pages = [column(page, "mistakes")]
+    while page.get_attribute("#listed-next", "aria-disabled") == "false":
+        page.click("#listed-next")
+        pages.append(column(page, "mistakes"))
+    assert [len(each) for each in pages] == [200] * 8 + [164]
+    assert sorted(name for each in pages for name in each) == sorted(ids)
     with page.expect_download() as download:
         page.get_by_text("Download CSV").click()
     rows = list(csv.reader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))

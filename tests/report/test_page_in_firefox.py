@@ -40,4 +40,6 @@ def test_pictures_selection_the_slider_and_back(firefox, tmp_path):
     assert text("#cell-1") == "0\nfalse positives"
     assert firefox.get_active_element().get_attribute("id") == "slider"
     firefox.go_back()
-    assert (text("#cell-1"), text("#filters")[:9]) == (f"{alarms}\nfalse positives", "No filter")
+    assert (text("#cell-1"), text("#filters")[:5]) == (f"{alarms}\nfalse positives", "0 → 1")
+    firefox.go_back()
+    assert text("#filters").startswith("No filter")

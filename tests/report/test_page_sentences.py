@@ -65,7 +65,7 @@ def test_counts_under_every_filter(visit, monkeypatch, multilabel, cut):
         broken, fixed = (wrong[0] & (was == target)).sum(), (wrong[1] & (now == target)).sum()
         assert [whole(each.split()[0]) for each in said["changed"]] == [broken, fixed], view
         assert all(whole(n) < whole(of) for n, of in re.findall(r"lists (\d+) of ([\d,]+)", said["changes"]))
-        assert not cut or ": none." not in said["changes"]
+        assert not (cut and re.search(r"Confusions that \w+( in the selection)?: none\.", said["changes"]))
         if not (kind == 2 and (is_right or (cut and "listed of" in said["listed"][0]))):
             assert whole(re.search(r"([\d,]+) mistake", said["listed"][0])[1]) == wrong[0].sum(), view
         if kind == 1 and not multilabel:
@@ -98,11 +98,11 @@ def test_confidence_is_held_against_the_accuracy(visit, kept):
     assert stated[0] - 0.05 <= 100 * np.maximum(scores, 1 - scores).mean() <= stated[-1] + 0.05
 
 
-def test_a_rare_positive_is_over_predicted(visit):
+def test_a_rare_positives_probabilities_are_too_high(visit):
     random = np.random.default_rng(0)
     scores, target = random.uniform(0.1, 0.4, 4000), random.random(4000) < 0.02
     page = visit(evaluate(preds=scores, target=target, task="binary", from_logits=False, curves=True))
-    wanted = f"“1” is over-predicted. Its mean probability is {scores.mean():.1%}, and it is true {target.mean():.1%}"
+    wanted = f"of “1” are too high. Their mean is {scores.mean():.1%}, and it is true {target.mean():.1%}"
     assert wanted in page.inner_text("#findings") and wanted in page.inner_text("#curves")
 
 
@@ -136,6 +136,20 @@ def test_the_worst_sentences_and_a_types_errors(visit):
     page = visit(metric.result(), show="<b>sentence {}".format, hash="class=A")
     assert page.locator("#groups blockquote").all_text_contents() == ["<b>sentence 8", "<b>sentence 7"]
     assert "Actual: 0 wrong type, 1 wrong boundary, 0 missed." in page.inner_text("#of-class")
+
+
+def test_the_worst_type_is_the_one_that_is_taken_for_another(visit):
+    metric = EntityConfusionMetrics(["O", "B-ORG", "B-PER", "B-LOC"], group_by="sample")
+    metric.update([[1] * 10, *[[3] * 10] * 9], [[2] * 10, *[[3] * 10] * 9], ids=range(10))
+    page = visit(metric.result(), show=str)
+    assert "The worst type is “PER”" in page.inner_text("#findings")
+    assert "Worst type: PER. PER → ORG: 10" in page.locator("#groups li").first.text_content()
+
+
+def test_a_type_that_is_never_a_target_in_a_sentence_is_not_its_worst(visit):
+    metric = EntityConfusionMetrics(["O", "B-ORG", "B-PER"], group_by="sample")
+    metric.update([[1] * 9 + [2]], [[2] * 10], ids=[0])
+    assert "Worst type: PER. PER → ORG: 9" in visit(metric.result(), show=str).text_content("#groups li")
 
 
 @pytest.mark.parametrize("settings", [{}, {"group_by": "sample"}])

@@ -121,9 +121,16 @@ def test_more_samples_at_the_same_rates_is_no_change():
 def test_compare_names_the_classes_that_only_one_side_has():
     change = ConfusionMatrix([[4, 4, 0], [0, 7, 0], [3, 0, 1]], ["dog", "cat", "cow"]).compare(ConfusionMatrix(*PETS))
     assert (change.only_before, change.only_after) == (["snake"], ["cow"])
-    assert change.grew == [("dog", "cat", 2, 4, 2)]
+    assert change.grew == [("cow", "dog", 0, 3, 3), ("dog", "cat", 2, 4, 2)]
+    assert change.shrank == [("cat", "dog", 1, 0, -1), ("snake", "dog", 1, 0, -1), ("snake", "cat", 1, 0, -1)]
     with pytest.raises(ValueError, match="share no class name"):
         ConfusionMatrix(PETS[0]).compare(ConfusionMatrix(*PETS))
+
+
+def test_compare_prints_the_scaled_count_that_a_change_is_from():
+    change = ConfusionMatrix([[750, 250], [0, 10]]).compare(ConfusionMatrix([[320, 180], [0, 10]]))
+    assert [(each.before, each.scaled, each.after, each.change) for each in change.shrank] == [(180, 360, 250, -110)]
+    assert "0 1 180 360 250 -110" in " ".join(str(change).split())
 
 
 def test_compare_multilabel():

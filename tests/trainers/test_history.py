@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support import noisy_scores
-from tests.trainers.echo import Echo, loader, pl, trainer
+from tests.trainers.echo import Drifting, Echo, loader, pl, trainer
 from tests.trainers.test_callback_options import by_epoch
 from torch_confmat import ConfusionMatrix, ConfusionMetrics, evaluate
 from torch_confmat._run_folder import history
@@ -91,6 +91,50 @@ def test_a_new_run_sets_the_old_aside_and_a_resume_brings_it_back(tmp_path):
     assert places(tmp_path)[-1] == ("test", 0, "foreign")
 
 
+@pytest.mark.filterwarnings("error:.*is now in")
+@pytest.mark.parametrize("how", ["loaded by hand", "after Ctrl-C", "of another run"])
+def test_a_test_of_weights_that_the_run_does_not_know_stays_through_a_resume(how, tmp_path):
+    class Interrupted(Drifting):
+        def on_train_batch_end(self, *_):
+            if how == "after Ctrl-C" and self.global_step == 5:
+                raise KeyboardInterrupt
+
+    every = 2 if how == "after Ctrl-C" else 1
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=every)
+    run, module = trainer(reporting(tmp_path), saver, max_steps=5, max_epochs=3), Interrupted()
+    with contextlib.suppress(SystemExit):
+        run.fit(module, loader(8), loader(4))
+    if how == "after Ctrl-C":
+        run.test(module, loader(5), verbose=False)
+    elif how == "loaded by hand":
+        mid_epoch = Drifting.load_from_checkpoint(tmp_path / "step=3.ckpt")
+        trainer(reporting(tmp_path)).test(mid_epoch, loader(5), verbose=False)
+    else:
+        other = trainer(reporting(tmp_path / "other"), pl.callbacks.ModelCheckpoint(tmp_path, "other"))
+        other.fit(Echo(), loader(8), loader(4))
+        trainer(reporting(tmp_path)).test(Echo(), loader(5), ckpt_path=tmp_path / "other.ckpt", verbose=False)
+
+    resumed = trainer(reporting(tmp_path), max_epochs=4)
+    resumed.fit(Drifting(), loader(8), loader(4), ckpt_path=tmp_path / "step=4.ckpt")
+    assert ("test", 0 if how == "of another run" else None, "foreign") in places(tmp_path)
+    assert not (tmp_path / "run" / "earlier").exists()
+
+
+def test_a_new_fit_sets_a_test_of_unknown_weights_aside(tmp_path):
+    fit(tmp_path, 1)
+    trainer(reporting(tmp_path)).test(Drifting(), loader(5), verbose=False)
+    fit(tmp_path, 2, name="new")
+    assert places(tmp_path) == curve(2)
+
+
+def test_a_resume_sets_aside_the_tests_of_later_steps(tmp_path):
+    fit(tmp_path, 3)
+    for epoch in (0, 2):
+        trainer(reporting(tmp_path)).test(Echo(), loader(5), ckpt_path=tmp_path / f"epoch={epoch}.ckpt", verbose=False)
+    fit(tmp_path, 2, "epoch=0", name="branch")
+    assert places(tmp_path) == [("val", 0), ("test", 0), ("val", 1)]
+
+
 def test_two_branches_from_one_checkpoint_stay_apart(tmp_path):
     fit(tmp_path, 4)
     first = [point["id"] for point in points(tmp_path)]
@@ -143,11 +187,11 @@ def showing(folder, show):
     return ConfusionMatrixCallback(metric, stages=["val", "test"], report_dir=folder / "run", show=show)
 
 
-@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("released", [None, "95ec0bf", "487d6c1"])
 @pytest.mark.parametrize("show", ["test {}".format, None])
 def test_each_evaluation_keeps_its_own_pictures_and_a_former_best_stays_whole(tmp_path, released, show):
     if released:
-        shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "95ec0bf" / "pictured_run.zip", tmp_path)
+        shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / released / "pictured_run.zip", tmp_path)
     else:
         trainer(showing(tmp_path, "val {}".format), max_epochs=4).fit(Echo(by_epoch), loader(8), loader(4))
     for _ in range(2):

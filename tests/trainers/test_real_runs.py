@@ -12,14 +12,11 @@ from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_mo
 from torch.utils.data import DataLoader, TensorDataset
 
 from tests.processes import on_ranks
-from tests.support import noisy_scores
 from tests.trainers.echo import Echo, loader, pl, trainer, truth
 from tests.trainers.test_callback_options import by_epoch
 from tests.trainers.test_history import places, points, saved
-from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score, evaluate
+from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score
 from torch_confmat._common import devices
-from torch_confmat._run_folder import history
-from torch_confmat._run_folder.evaluations import Evaluation
 from torch_confmat._trainers.shared.fingerprint import fingerprint
 from torch_confmat.lightning import ConfusionMatrixCallback
 
@@ -228,17 +225,6 @@ def test_the_best_follows_the_checkpoints_monitor_and_is_whole_after_an_earlier_
     with pytest.raises(ValueError, match=r"worst val_f1\. Pass mode='max'"):
         saver = pl.callbacks.ModelCheckpoint(tmp_path / "other", monitor="val_f1")
         trainer(ConfusionMatrixCallback(ConfusionMetrics(4)), saver).fit(Echo(), loader(4), loader(4))
-
-
-def test_a_full_page_drops_training_epochs_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "MAX_BYTES", 60_000)
-    scores, target = noisy_scores(1000, 100)
-    run = history.History(tmp_path / "run", "", lambda series: None)
-    for epoch in range(8):
-        for series in ("val", "train"):
-            run.add(Evaluation(series, epoch, epoch, "a", True, {}), evaluate(preds=scores, target=target))
-    held = [point["series"] for point in points(tmp_path) if point["held"]]
-    assert held.count("val") == 8 > held.count("train")
 
 
 @pytest.mark.parametrize("queued", [False, True], ids=["on the CPU", "as on a device"])

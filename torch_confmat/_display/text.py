@@ -7,7 +7,7 @@ import numpy as np
 
 from torch_confmat._display import summary
 from torch_confmat._display.table_formats import Block, Table, as_text, width
-from torch_confmat._scores.changes import Changes
+from torch_confmat._scores.changes import Changes, ConfusionChange
 from torch_confmat._scores.group_scores import asked_values
 from torch_confmat._scores.notes import notes_on
 from torch_confmat._scores.record import Record, describe_threshold
@@ -156,14 +156,26 @@ def render_changes(changes: Changes) -> str:
             parts.append(Table([["class", *columns], *([c.name, *moved(*c[1:])] for c in classes)], 1, title))
     for title, cells in (("Confusions that grew", changes.grew), ("Confusions that shrank", changes.shrank)):
         if cells:
-            rows = [[c.actual, c.predicted, amount(c.before), amount(c.after), _signed(c.change)] for c in cells]
-            parts.append(Table([["actual", "predicted", *columns], *rows], 2, title))
-    notes = [
+            parts.append(_changed_confusions(title, cells))
+    return as_text([*parts, classes_of_one_side(changes) + changes.notes])
+
+
+def _changed_confusions(title: str, cells: list[ConfusionChange]) -> Table:
+    is_scaled = any(each.is_scaled for each in cells)
+    rows = [["actual", "predicted", "before", *(["scaled"] if is_scaled else []), "after", "change"]]
+    for each in cells:
+        scaled = [_signed(each.scaled).removeprefix("+")] if is_scaled else []
+        figures = [amount(each.before), *scaled, amount(each.after), _signed(each.change)]
+        rows.append([each.actual, each.predicted, *figures])
+    return Table(rows, 2, title)
+
+
+def classes_of_one_side(changes: Changes) -> list[str]:
+    return [
         f"Only {when}: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
         for when, names in (("before", changes.only_before), ("after", changes.only_after))
         if names
     ]
-    return as_text([*parts, notes + changes.notes])
 
 
 def _signed(count: float) -> str:

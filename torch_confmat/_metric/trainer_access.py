@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,15 +28,24 @@ def directions(metric: BaseConfusionMetrics[Any], per_class: bool = False) -> di
     return {key: name.higher_is_better for key, name in names.items() if per_class or not name.only_per_class}
 
 
+def able_by_class(metric: BaseConfusionMetrics[Any]) -> list[str]:
+    """The keys of the scores that can be given for each class."""
+    settings = metric._settings
+    return [key for key, name in settings.names.items() if name.row.by_class(settings.layout.kind)]
+
+
+def class_names(metric: BaseConfusionMetrics[Any]) -> Sequence[str]:
+    return metric._settings.empty.all_names()
+
+
 def keys_by_class(metric: BaseConfusionMetrics[Any], per_class: Any) -> list[str]:
     """Which scores to log for each class too: all, none, or those named."""
-    settings = metric._settings
-    able = [key for key, name in settings.names.items() if name.row.by_class(settings.layout.kind)]
+    able = able_by_class(metric)
     keys = able * bool(per_class) if isinstance(per_class, int | None) else listed(per_class, "per_class")
     if not set(keys) <= set(able):
         raise ValueError(f"per_class must be True, or some of these scores: {', '.join(able)}. It is {per_class!r}.")
     if keys:
-        check_class_keys(settings.num_classes)
+        check_class_keys(metric._settings.num_classes)
     return keys
 
 

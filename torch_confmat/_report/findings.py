@@ -72,6 +72,8 @@ def weak_class(record: Record) -> int | None:
     bad = (sums.fn if two else sums.fn + sums.fp) * seen
     z = _against_the_rest(bad, bad + sums.tp * seen)
     for index in record.worst_classes(_CANDIDATES).tolist():
+        if not record.multilabel and sums.support[index] == 0:
+            continue  # it is never a target, so the fault lies with the classes that are taken for it
 
         def trials(cells: Counts, index: int = index) -> np.ndarray:
             if record.multilabel:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ class Evaluation(NamedTuple):
     stretch: str
     training: bool  # whether it was part of a fit
     scores: dict[str, Any]
-    judge: Any = None  # the score that picks the best epoch, whether higher is better, and perhaps of which series
+    judge: Any = None  # of a validation: the fields of the `Monitor` that picks the best epoch
     has_matrix: bool = True
     weights: str | None = None  # their fingerprint
     lineage: Lineage | None = None  # of a fit
@@ -86,14 +86,23 @@ class Folder:
         (target := self.aside / path.relative_to(self.root)).parent.mkdir(parents=True, exist_ok=True)
         path.rename(target)
 
-    def keep_only(self, lineage: Lineage) -> None:
-        """Sets aside what is of another run or of later steps, and copies back this run's, if they were set aside."""
+    def start_fit(self, lineage: Lineage, stretches_of_fits: Collection[str]) -> None:
+        """Makes way for a fit that goes on from `lineage`, and copies back what of that had been set aside.
+
+        A new fit sets all else aside. A resume sets aside only the steps that it does not go on from, so a test of
+        weights that no fit here is known to have had stays.
+        """
+        is_new = not any(lineage.values())
 
         def belongs(found: re.Match[str]) -> bool:
             return int(found["step"]) <= lineage.get(found["stretch"], -1)
 
-        strangers = [found for found in _files(self._results) if not belongs(found)]
-        for path in [self._results / found.string for found in strangers] + [self.page] * bool(strangers):
+        def must_leave(found: re.Match[str]) -> bool:
+            is_of_a_fit = found["stretch"] in lineage or found["stretch"] in stretches_of_fits
+            return (is_new or is_of_a_fit) and not belongs(found)
+
+        leaving = [found for found in _files(self._results) if must_leave(found)]
+        for path in [self._results / found.string for found in leaving] + [self.page] * bool(leaving):
             if path.exists():
                 self.set_aside(path)
         held = {found["what"] for found in _files(self._results)}
@@ -110,8 +119,11 @@ def _files(folder: Path) -> list[re.Match[str]]:
     return sorted(found, key=lambda each: int(each["number"]))
 
 
-def thinned(record: Record) -> Record:
-    """Drops a record's bulky tallies, keeping the most confident mistakes. Gives the same record if it has none."""
+def thinned(record: Record, since: str) -> Record:
+    """Drops a record's bulky tallies with a note, and keeps the most confident mistakes.
+
+    Gives the same record if there is nothing to drop.
+    """
     parts = {kind: part for kind, part in record.parts.items() if kind not in (Samples, Curves)}
     groupings = parts[Groupings].by_name.values() if Groupings in parts else []
     entries = sum(len(sums.values) for each in groupings for sums in each.sums.values())
@@ -125,5 +137,5 @@ def thinned(record: Record) -> Record:
     if (listed := record.parts.get(Mistakes)) and len(parts[Mistakes].entries) < len(listed.entries):
         lighter = lighter.remarking("Only the most confident mistakes of this epoch are kept.")
     lost = [kind for kind in record.parts if kind not in parts]
-    lighter = lighter.lacking(lost, "only the tests, the last epoch and those that were once the best stay whole")
+    lighter = lighter.lacking(lost, since)
     return record if lighter.remarks == record.remarks else lighter

@@ -20,6 +20,8 @@ from torch_confmat._scores.record import Record
 
 MAX_BYTES = 4_000_000  # of the frames that may be dropped
 MAX_BYTES_OF_SUMS = 32_000_000
+_THINNED_IN_FOLDER = "only the tests, the last epoch and the validations that were once the best stay whole"
+_THINNED_ON_PAGE = "the page holds only the best epoch, the last and the tests whole (this one's file has them)"
 _MARK_OF_A_RUN = '<meta name="generator" content="torch_confmat run 2">'
 
 
@@ -38,9 +40,11 @@ class History:
         self._migrated = False
 
     def start(self, lineage: Lineage) -> None:
-        """Begins a fit. From now on the folder holds only the run that these weights come from."""
+        """Begins a fit. From now on the folder holds no other fit than the one that these weights come from."""
         self._migrate()
-        self._folder.keep_only(lineage)
+        self._catch_up()
+        fits = (each for each in self._known.values() if each.training)
+        self._folder.start_fit(lineage, {stretch for each in fits for stretch in (each.stretch, *(each.lineage or ()))})
         pictures_in_page.restore_former_bests(self._folder)
         self.evaluations()
         self._write_page(RunOrder(self._known))
@@ -136,7 +140,10 @@ class History:
         record = self._load(name) if self._known[name].has_matrix else None
         if record is None:
             return
-        if (lighter := thinned(record)) is not record or self._folder.pictures(name):
+        lighter = thinned(record, _THINNED_IN_FOLDER)
+        if self._folder.pictures(name):
+            lighter = lighter.remarking(f"Left out, since {_THINNED_IN_FOLDER}: the pictures.")
+        if lighter is not record:
             self._folder.rewrite(name, self._known[name], lighter)
         else:  # its frame holds nothing bulky, so it need not be drawn again
             self._open_whole.discard(name)
@@ -151,10 +158,14 @@ class History:
     def _draw(self, name: str, whole: bool) -> None:
         """Makes an evaluation's data for the page, from its saved file alone."""
         evaluation, record = self._known[name], self._load(name)
-        if record is not None:
-            pictures: Pictures = self._folder.pictures(name) if whole else {}
-            drawn = frame(record if whole else thinned(record), pictures, evaluation.training, evaluation.scores)
-            self._frames[name] = page.as_script(drawn)
+        if record is None:
+            return
+        pictures: Pictures = self._folder.pictures(name)
+        if not whole:
+            record = thinned(record, _THINNED_ON_PAGE)
+            if pictures:
+                record, pictures = record.remarking(f"Left out, since {_THINNED_ON_PAGE}: the pictures."), {}
+        self._frames[name] = page.as_script(frame(record, pictures, evaluation.training, evaluation.scores))
 
     def _choose_frames(self, order: RunOrder, ranked: list[str], droppable: set[str]) -> None:
         """The page holds those that matter most, until it is full."""
@@ -193,8 +204,8 @@ class History:
             if name not in self._points or self._points[name][0] != point:
                 self._points[name] = point, page.as_script(point)
         points = ",".join(self._points[name][1] for name in self._known)
-        best, watched = page.as_script(order.judged_by), page.as_script(order.watched)
-        run = f'{{"isRun":true,"best":{best},"watched":{watched},"points":[{points}]}}'
+        best = page.as_script(order.monitor and order.monitor._asdict() | {"column": order.monitor.column})
+        run = f'{{"isRun":true,"best":{best},"points":[{points}]}}'
         write_atomically(self._folder.page, *page.render(scripts, "Confusion matrix by epoch", run))
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from torch_confmat._run_folder.best import Monitor
 from torch_confmat._run_folder.evaluations import Evaluation
 
 _TESTS_ALWAYS_OPEN = 10
@@ -19,40 +20,54 @@ class RunOrder:
         for name, each in evaluations.items():
             if each.training:
                 self._series.setdefault(each.series, []).append(name)
-        self.judged_by = self.watched = ""  # the score that picks the best, and the series that the page opens on
-        records = [found for names in self._series.values() if (found := self._each_best_so_far(names))]
-        self.best = {names[-1] for names in records}
+
+        self.monitor = self._decided_monitor()
+        bests = self._each_best_so_far()
+        self.best = self._validated_with(bests[-1:])
+        # The best may be from the middle of an epoch, and training is scored only at its end.
+        best_epochs = {self._all[name].epoch for name in self.best}
+        self._beside_best = {name for name in self._series.get("train", ()) if self._all[name].epoch in best_epochs}
         self.open_whole = {*self.best, *(names[-1] for names in self._series.values()), *self._tests}
         # A resume from an earlier checkpoint can make any of these the best again.
-        self.kept_whole = self.open_whole.union(*records)
+        self.kept_whole = self.open_whole | self._validated_with(bests)
 
-    def _each_best_so_far(self, names: list[str]) -> list[str]:
-        last = self._all[names[-1]]
-        if not last.judge:
+    def _decided_monitor(self) -> Monitor | None:
+        """That of the latest validation, with its loader spelled out."""
+        judged = [each for each in self._all.values() if each.training and each.judge]
+        if not judged:
+            return None
+        monitor = Monitor(*judged[-1].judge)
+        return monitor._replace(series=monitor.deciding(dict.fromkeys(each.series for each in judged)))
+
+    def _each_best_so_far(self) -> list[Evaluation]:
+        if self.monitor is None:
             return []
-        key, higher, *deciding = last.judge
-        series = deciding[0] if deciding and deciding[0] else last.series
-        self.judged_by, self.watched = self.judged_by or key, self.watched or series
-        by_step = {self._all[name].step: self._all[name].scores.get(key) for name in self._series.get(series, ())}
         found, best = [], None
-        for name in names:
-            if (value := by_step.get(self._all[name].step)) is not None:
-                merit = float(value) if higher else -float(value)
-                if best is None or merit > best:
-                    found.append(name)
-                    best = merit
+        for name in self._series[str(self.monitor.series)]:
+            value = self._all[name].scores.get(self.monitor.column)
+            if value is not None and self.monitor.improves(float(value), best):
+                found.append(self._all[name])
+                best = float(value)
         return found
 
+    def _validated_with(self, evaluations: list[Evaluation]) -> set[str]:
+        """These, and the other loaders' at the same steps."""
+        moments = {(each.epoch, each.step) for each in evaluations}
+        validations = ((name, each) for name, each in self._all.items() if each.training and each.judge)
+        return {name for name, each in validations if (each.epoch, each.step) in moments}
+
     def droppable(self) -> list[str]:
-        """Lists what a full page may leave out, the most wanted first: validation, spread evenly over the run."""
-        best_steps = {self._all[name].step for name in self.best}
-        ranks = {
-            name: (series == "train", -(index & -index or len(names)), -index)
-            for series, names in self._series.items()
-            for index, name in enumerate(names)
-            if name not in self.open_whole and self._all[name].step not in best_steps
-        }
-        return self._tests[-_TESTS_ALWAYS_OPEN - 1 :: -1] + sorted(ranks, key=ranks.__getitem__)
+        """Lists what a full page may leave out, the most wanted first. The stages take turns."""
+        staying = self.open_whole | self._beside_best
+        turns = {name: turn for names in self._series.values() for turn, name in enumerate(self._by_worth(names))}
+        of_the_fit = sorted((name for name in turns if name not in staying), key=turns.__getitem__)
+        return self._tests[-_TESTS_ALWAYS_OPEN - 1 :: -1] + of_the_fit
+
+    def _by_worth(self, names: list[str]) -> list[str]:
+        """The last of each epoch comes before those from its middle."""
+        ends = {self._all[name].epoch: name for name in names}
+        middles = [name for name in names if name != ends[self._all[name].epoch]]
+        return _spread([*ends.values()]) + _spread(middles)
 
     def points(self) -> dict[str, dict[str, Any]]:
         """Describes each evaluation for the charts. A foreign one is of weights that this run never had."""
@@ -78,3 +93,12 @@ class RunOrder:
             }
             repeats[series, each.step] += 1
         return points
+
+
+def _spread(names: list[str]) -> list[str]:
+    """Orders them so that any first part is evenly spaced: the first, then every 64th, every 32nd, and so on."""
+
+    def spacing(index: int) -> int:
+        return index & -index or len(names)  # the largest power of two that divides it
+
+    return [names[index] for index in sorted(range(len(names)), key=lambda index: (-spacing(index), -index))]

@@ -1,6 +1,7 @@
 """What differs between two results, with classes matched by name."""
 
 import contextlib
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from torch_confmat._inputs.ids import Key
 from torch_confmat._scores.averaging import divide
 from torch_confmat._scores.cells import Counts
 from torch_confmat._scores.group_scores import over_folds, value
-from torch_confmat._scores.record import Record, describe_threshold, largest
+from torch_confmat._scores.record import Record, cell_names, describe_threshold, largest
 from torch_confmat._scores.score_table import of_counts
 from torch_confmat._tallies.row_facts import NotKept
 
@@ -59,13 +60,22 @@ class ClassChange(NamedTuple):
 
 
 class ConfusionChange(NamedTuple):
-    """`change` is `after` less `before`, once `before` is scaled to the later size of the actual class."""
+    """`change` is `after` less `scaled`."""
 
     actual: str
     predicted: str
     before: int | float
     after: int | float
     change: float
+
+    @property
+    def scaled(self) -> float:
+        """`before`, at the later size of the actual class. It is not scaled if either side has none of that class."""
+        return self.after - self.change
+
+    @property
+    def is_scaled(self) -> bool:
+        return not math.isclose(self.scaled, self.before, rel_tol=1e-9, abs_tol=1e-9 * self.after)
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,7 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
         notes.append(f"The thresholds differ: {was} before, and {now} after.")
     if len(old) < max(len(old_names), len(new_names)):
         notes.append("The classes differ, so the overall scores are not over the same task.")
-    elif not np.allclose(_sizes(before)[old], _sizes(after)[new], rtol=1e-9, atol=0):
+    if not np.allclose(_sizes(before)[old], _sizes(after)[new], rtol=1e-9, atol=0):
         notes.append("The class sizes differ, so these are not the same samples. Earlier confusions are scaled to fit.")
     if {moved[index] for index in before.policy.excluded} != set(after.policy.excluded):
         notes.append("The two leave different classes out of their averages.")
@@ -170,35 +180,42 @@ def _seen_only(*records: Record) -> list[Record]:
 
 
 def _confusions(before: Record, after: Record, moved: np.ndarray, k: int) -> list[list[ConfusionChange]]:
-    """Lists the confusions that grew and those that shrank, among the classes that both results have."""
-    old, new, side = before.counts, after.counts, after.layout.side
-    shared = np.zeros(after.layout.size, bool)
-    shared[moved[moved >= 0]] = True
-    if after.multilabel:
-        old_cells, old_kept, new_kept = moved[old.label] * 4 + old.index % 4, moved[old.label] >= 0, shared[new.label]
-    else:
-        old_cells = moved[old.actual] * side + moved[old.predicted]
-        old_kept = (moved[old.actual] >= 0) & (moved[old.predicted] >= 0)
-        new_kept = shared[new.actual] & shared[new.predicted]
-    old_kept &= ~old.right
-    new_kept &= ~new.right
+    """Lists the confusions that grew and those that shrank, over the classes of both results."""
+    gone = np.flatnonzero(moved < 0)
+    size = after.layout.size + len(gone)
+    places = moved.copy()  # of the earlier classes, among the later ones and then those that are gone
+    places[gone] = np.arange(after.layout.size, size)
+    side = 2 if after.multilabel else size
 
-    cells = np.union1d(old_cells[old_kept], new.index[new_kept])
-    was, now = np.zeros(len(cells), old.values.dtype), np.zeros(len(cells), new.values.dtype)
-    was[np.searchsorted(cells, old_cells[old_kept])] = old.values[old_kept]
-    now[np.searchsorted(cells, new.index[new_kept])] = new.values[new_kept]
-    old_support = np.zeros_like(new.sums.support)
-    old_support[moved[moved >= 0]] = old.sums.support[moved >= 0]
-    # A class that was absent before has no rate to compare with: NaN, which ranks nowhere.
-    scale = divide(new.sums.support, old_support).ravel()
+    def errors_of(record: Record, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The wrong cells, their counts, and the total of each row."""
+        counts, wrong = record.counts, ~record.counts.right
+        if record.multilabel:
+            cells = places[counts.label] * 4 + counts.index % 4
+        else:
+            cells = places[counts.actual] * side + places[counts.predicted]
+        totals = np.zeros((size, 2 if record.multilabel else 1))
+        totals[places] = counts.sums.support.reshape(len(places), -1)
+        return cells[wrong], counts.values[wrong], totals.ravel()
+
+    old_cells, old_counts, old_totals = errors_of(before, places)
+    new_cells, new_counts, new_totals = errors_of(after, np.arange(after.layout.size))
+    cells = np.union1d(old_cells, new_cells)
+    was, now = np.zeros(len(cells), old_counts.dtype), np.zeros(len(cells), new_counts.dtype)
+    was[cells.searchsorted(old_cells)] = old_counts
+    now[cells.searchsorted(new_cells)] = new_counts
+
+    # A class that one side has none of has no rate to compare, so its counts stand as they are.
+    scale = np.where(new_totals > 0, divide(new_totals, old_totals, 1), 1)
     if after.policy.entities:
         scale[after.policy.ignored] = 1
     change = now - was * scale[cells // side]
     change[np.abs(change) <= 1e-9 * now] = 0
-    return [
-        [
-            ConfusionChange(*after.cell_names(int(cells[i])), was[i].item(), now[i].item(), float(change[i]))
-            for i in largest(sign * change, k)
-        ]
-        for sign in (1, -1)
-    ]
+
+    names = [*after.all_names(), *map(before.name, gone.tolist())]
+
+    def described(index: int) -> ConfusionChange:
+        answers = cell_names(int(cells[index]), names.__getitem__, None if after.multilabel else size)
+        return ConfusionChange(*answers, was[index].item(), now[index].item(), float(change[index]))
+
+    return [[*map(described, largest(sign * change, k))] for sign in (1, -1)]

@@ -1,7 +1,7 @@
 """`Record`: the plain data behind a `ConfusionMatrix`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -232,10 +232,7 @@ class Record:
 
     def cell_names(self, cell: int) -> tuple[str, str]:
         """The actual and the predicted name of a flat index."""
-        if not self.multilabel:
-            return self.name(cell // self.layout.size), self.name(cell % self.layout.size)
-        answers = (f"not {self.name(cell // 4)}", self.name(cell // 4))
-        return answers[cell // 2 % 2], answers[cell % 2]
+        return cell_names(cell, self.name, None if self.multilabel else self.layout.size)
 
     def row_totals(self) -> np.ndarray:
         """For each occupied cell, the total of its row."""
@@ -255,11 +252,11 @@ class Record:
         ]
 
     def worst_classes(self, k: int) -> np.ndarray:
-        """Seen classes from the lowest F1 up; among equals, those with more errors first."""
+        """Seen classes from the lowest F1 up. Among equals, more errors come first, and then more misses."""
         seen = np.flatnonzero(self.scorer.seen)
         classes = self.scorer.classes
         f1 = divide(*ratio(self.scorer, "f1"), 2)[seen]  # a label that never came up has nothing to fix
-        return seen[np.lexsort((-(classes.fp + classes.fn)[seen], f1))[:k]]
+        return seen[np.lexsort((-classes.fn[seen], -(classes.fp + classes.fn)[seen], f1))[:k]]
 
     def block(self, classes: np.ndarray) -> np.ndarray:
         """The dense counts among some classes, in the order given. For multilabel, a row of TN, FP, FN, TP each."""
@@ -295,6 +292,14 @@ def describe_threshold(threshold: Sequence[float]) -> str:
         shown = f"{threshold[0]:.6g}"
         return f"threshold {threshold[0] if shown == '1' and threshold[0] < 1 else shown}"
     return f"thresholds from {min(threshold):.4g} to {max(threshold):.4g}"
+
+
+def cell_names(cell: int, name: Callable[[int], str], classes: int | None) -> tuple[str, str]:
+    """The actual and the predicted name of a flat index. `classes` is None for multilabel."""
+    if classes is not None:
+        return name(cell // classes), name(cell % classes)
+    answers = (f"not {name(cell // 4)}", name(cell // 4))
+    return answers[cell // 2 % 2], answers[cell % 2]
 
 
 def largest(values: np.ndarray, k: int) -> np.ndarray:

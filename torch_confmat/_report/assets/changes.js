@@ -1,31 +1,33 @@
 // What changed since the earlier result: scores, classes, cells and samples.
 
 import { h } from "./dom.js";
+import { noneOf, whatIsMissing } from "./extent.js";
 import { isClearChange } from "./findings.js";
 import { amount, between, plural, scoreText, signed } from "./format.js";
+import { growing } from "./lists.js";
 import { sampleList } from "./mistakes.js";
 import { asNumber } from "./numbers.js";
 import { selectCell, selectClass } from "./view.js";
-import { arrow, caveat, growing, link, named, quiet, sideways, table } from "./widgets.js";
+import { arrow, caveat, cellTitle, link, named, quiet, sideways, table } from "./widgets.js";
 
 const SIDES = ["before", "after", "change"];
 
 export function changesPanel(shown) {
   const { changes } = shown;
   if (!changes) return null;
-  const [fell, rose] = [-1, 1].map((sign) => (row) => Math.sign(asNumber(row.at(-1))) === sign);
   return [
     h("h2", null, "What changed"),
     caveat(shown, {}, "These tables are"),
     sideways("changed-scores", table(["score", ...SIDES, "95% interval", "p"], changes.scores.map(changedScore))),
+    shown.selected.subject != null && h("p", { class: "caveat" }, `These scores are for all ${shown.result.nouns}.`),
     quiet(changes.notes.join(" ")),
+    shown.selected.subject != null && h("p", { id: "changes-of" }, "From here on, only ", selectionName(shown), ":"),
     h(
       "div",
       { class: "halves" },
-      changedClasses(shown, "lost", "F1 fell", changes.classes.filter(fell)),
-      changedClasses(shown, "gained", "F1 rose", changes.classes.filter(rose)),
-      changedCells(shown, "grew", "Confusions that grew", changes.cells.filter(rose)),
-      changedCells(shown, "shrank", "Confusions that shrank", changes.cells.filter(fell)),
+      shown.selected.subject == null ? changedClasses(shown) : changeOfSubject(shown),
+      changedCells(shown, "grew", "Confusions that grew"),
+      changedCells(shown, "shrank", "Confusions that shrank"),
     ),
     quiet("These lists go by size alone. Some of their entries may be chance."),
     changes.samples && changedSamples(shown, changes.samples),
@@ -47,24 +49,52 @@ function changedScore(score) {
   ];
 }
 
-function changeList(id, title, rows, complete, draw) {
-  const none = complete ? "none" : "none among the largest changes, which are all that this page holds";
-  if (rows.length === 0) return h("div", null, quiet(`${title}: ${none}.`));
-  return growing(id, rows, 5, (some) => sideways(null, table([title, ...SIDES], some.map(draw))));
+/** To a right cell belong the samples that left it. */
+function selectionName({ result, selected }) {
+  if (selected.cell == null) return ["what involves ", named(result.names[selected.class])];
+  if (result.isWrong(selected.cell)) return cellTitle(result, selected.cell);
+  return ["the errors that leave ", cellTitle(result, selected.cell)];
 }
 
-function changedClasses({ result, changes }, id, title, rows) {
-  return changeList(id, title, rows, changes.allClasses, ([name, before, after, change], index) => {
-    const text = result.places.has(name) ? link(`${id}-${index}`, selectClass(name), named(name)) : named(name);
-    return [text, scoreText(before), scoreText(after), signed(change)];
-  });
+function changeList(shown, id, heads, draw) {
+  const { rows, extent } = shown.changes[id];
+  const scope = shown.selected.subject == null ? "" : " in the selection";
+  if (rows.length === 0) return h("div", null, quiet(`${heads[0]}${scope}: ${noneOf(extent)}.`));
+  const list = growing(id, rows, 5, (some) => sideways(null, table(heads, some.map(draw))));
+  return h("div", null, list, whatIsMissing(extent, "changes", "largest"));
 }
 
-function changedCells(shown, id, title, rows) {
-  return changeList(id, title, rows, shown.changes.allCells, ([row, column, before, after, change], index) => {
+function changedClasses(shown) {
+  const { result } = shown;
+  const list = (id, title) =>
+    changeList(shown, id, [title, ...SIDES], ([name, before, after, change], index) => {
+      const text = result.places.has(name) ? link(`${id}-${index}`, selectClass(name), named(name)) : named(name);
+      return [text, scoreText(before), scoreText(after), signed(change)];
+    });
+  return [list("lost", "F1 fell"), list("gained", "F1 rose")];
+}
+
+function changeOfSubject({ result, selected, changes }) {
+  const name = result.names[selected.subject];
+  const [row] = [...changes.lost.rows, ...changes.gained.rows];
+  const sentence = (...text) => h("p", { id: "own-change", class: "wide" }, "The F1 of ", named(name), text);
+  if (row) return sentence(` went from ${scoreText(row[1])} to ${scoreText(row[2])} (${signed(row[3])}).`);
+  if (changes.newClasses.includes(name)) return sentence(` has no earlier value, since that ${result.noun} is new.`);
+  if (changes.lost.extent.whole && changes.gained.extent.whole)
+    return sentence(" is as it was, or has no value on one side.");
+  return sentence(" is not among the largest changes, which are all that this page holds.");
+}
+
+/** Where a class's size has changed, the change is from the scaled count, so that has a column. */
+function changedCells(shown, id, title) {
+  const isScaled = shown.changes[id].rows.some(([, , before, scaled]) => before !== scaled);
+  const heads = [title, "before", ...(isScaled ? ["scaled"] : []), "after", "change"];
+  return changeList(shown, id, heads, ([row, column, before, scaled, after, change, ...names], index) => {
     const cell = row * shown.result.width + column;
-    const opening = link(`${id}-${index}`, selectCell(shown, cell), arrow(...shown.result.answersOf(cell)));
-    return [opening, amount(before), amount(after), signed(change, amount)];
+    const text = names.length
+      ? arrow(...names)
+      : link(`${id}-${index}`, selectCell(shown, cell), arrow(...shown.result.answersOf(cell)));
+    return [text, amount(before), ...(isScaled ? [amount(scaled)] : []), amount(after), signed(change, amount)];
   });
 }
 

@@ -1,11 +1,13 @@
 // Every class's scores, worst first, to sort and search.
 
 import { h } from "./dom.js";
+import { inOrder, noneOf, whatIsMissing } from "./extent.js";
 import { amount, scoreText } from "./format.js";
+import { growing } from "./lists.js";
 import { WHOLE_MATRIX } from "./matrix_window.js";
 import { compare, range } from "./numbers.js";
 import { nudge, selectClass } from "./view.js";
-import { caveat, columnCaveats, controls, growing, link, named, quiet, sideways, table } from "./widgets.js";
+import { caveat, columnCaveats, controls, link, named, quiet, sideways, table } from "./widgets.js";
 
 export function classesPanel(shown) {
   const { result, view } = shown;
@@ -21,9 +23,10 @@ export function classesPanel(shown) {
   const oninput = (event) => nudge({ search: event.target.value || null });
   const search = h("input", { id: "search", type: "search", class: "grow", value: view.search, oninput });
   return [
-    h("h2", null, view.sort == null ? `The ${result.nouns}, worst first` : `The ${result.nouns}`),
+    h("h2", null, `The ${result.nouns}`, view.sort == null && inOrder(shown.classExtent)),
     result.names.length > 10 && controls("search-controls", h("label", { class: "grow" }, "Search", search)),
-    places.length === 0 && quiet("No name matches."),
+    whatIsMissing(shown.classExtent, result.nouns, view.sort == null && !view.search ? "worst" : "ones you want"),
+    places.length === 0 && quiet(`Names that match: ${noneOf(shown.classExtent)}.`),
     growing(
       "class-list",
       places,

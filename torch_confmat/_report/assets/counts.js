@@ -116,13 +116,14 @@ export class Counts {
     return this.knownConfusions;
   }
 
-  /** The seen classes as the printed table has them: lowest F1 first, then most errors. A 0/0 has nothing to fix. */
+  /** The seen classes as the printed table has them: lowest F1, most errors, most misses. A 0/0 has nothing to fix. */
   get worst() {
     if (!this.knownWorst) {
       const errors = this.classes.map(({ fp, fn }) => fp + fn);
       const f1 = this.classes.map(({ tp }, place) => divide(2 * tp, 2 * tp + errors[place], 2));
       const seen = range(f1.length).filter((place) => this.isSeen(place));
-      this.knownWorst = seen.sort((a, b) => f1[a] - f1[b] || errors[b] - errors[a]);
+      const misses = (place) => this.classes[place].fn;
+      this.knownWorst = seen.sort((a, b) => f1[a] - f1[b] || errors[b] - errors[a] || misses(b) - misses(a));
     }
     return this.knownWorst;
   }

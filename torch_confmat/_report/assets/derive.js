@@ -1,10 +1,13 @@
-// From the data and the view to what is shown. This is the only place where filters are applied.
+// From the data and the view to what is shown. Filters are applied only here and in derive_groups.js.
 //
 // Each part says in `follows` whether it heeds the threshold and the group, since the page may lack the data for that.
+// Each list says in its `extent` how much of it the page holds.
 
+import { groupLines } from "./derive_groups.js";
+import { extentOf, WHOLE } from "./extent.js";
 import { asNumber, asShare, compare, range, sum } from "./numbers.js";
 import { resultOf } from "./result.js";
-import { classInterval, classScore, isZeroOverZero, overallInterval, overallScore } from "./scores.js";
+import { classScore, isZeroOverZero, overallInterval, overallScore } from "./scores.js";
 import { OWN_THRESHOLD } from "./view.js";
 
 export function derive(run, view) {
@@ -27,6 +30,7 @@ export function derive(run, view) {
     countsAsCounted: group?.counts ?? result.counts,
     headline: result.headline.map((score) => headlineScore(shown, score)),
     columns: result.columns.map((column) => classColumn(shown, column)),
+    classExtent: extentOfClasses(shown),
     groupings: result.groupings.map((grouping) => groupLines(shown, grouping)),
     mistakes: result.mistakes && listedMistakes(shown),
     curves: result.curves && shownCurves(shown),
@@ -34,14 +38,19 @@ export function derive(run, view) {
   };
 }
 
-/** `at` is an evaluation, "latest", or else the best. The last two are of the `stage`, if one is chosen. */
+/**
+ * `at` is an evaluation, "latest", or else the best. The last two are of the `stage`, if one is chosen.
+ * For an evaluation that the page has no room for, it gives the nearest.
+ */
 function openPoint(run, view) {
   const held = run.points.filter((point) => point.held);
-  const named = held.find((point) => point.id === view.at);
-  if (named) return named;
-  const staged = held.filter((point) => point.series === view.stage);
-  const best = held.find((point) => point.best && point.series === run.watched) ?? held.find((point) => point.best);
-  if (view.at === "latest" || !best) return staged.at(-1) ?? latestOf(held, run.watched);
+  const inSeries = (series) => held.filter((point) => point.series === series);
+  const named = run.points.find((point) => point.id === view.at);
+  if (named?.held) return named;
+  if (named && inSeries(named.series).length > 0) return closestTo(named, inSeries(named.series));
+  const staged = inSeries(view.stage);
+  const best = inSeries(run.best?.series).find((point) => point.best);
+  if (view.at === "latest" || !best) return staged.at(-1) ?? latestOf(held, run.best?.series);
   if (staged.length === 0) return best;
   return staged.find((point) => point.best) ?? closestTo(best, staged);
 }
@@ -54,8 +63,13 @@ function latestOf(held, watched) {
   return together.find(({ series }) => series === watched) ?? together.find(({ series }) => series !== "train") ?? last;
 }
 
-export function closestTo({ step }, points) {
-  return points.reduce((a, b) => (Math.abs(b.step - step) <= Math.abs(a.step - step) ? b : a));
+/** By epoch, and then by step. Weights of another run are the last resort. */
+export function closestTo({ epoch, step }, points) {
+  const closer = (a, b) =>
+    a.foreign - b.foreign ||
+    Math.abs(a.epoch - epoch) - Math.abs(b.epoch - epoch) ||
+    Math.abs(a.step - step) - Math.abs(b.step - step);
+  return points.reduce((a, b) => (closer(a, b) < 0 ? a : b));
 }
 
 /** `subject` is the selected class, or else the actual class of the selected cell. */
@@ -115,33 +129,10 @@ function classColumn({ result, counts, follows }, column) {
   return { ...column, values, starred: new Set(starred), follows };
 }
 
-/** With a class selected, each group's score is that class's. */
-function groupLines({ result, selected, thresholds }, grouping) {
-  const allOpen = grouping.groups.every((group) => group.cells);
-  const place = allOpen && selected.subject !== result.ignored ? selected.subject : undefined;
-  const ownFormula = grouping.score.formula && grouping.score.column;
-  const ofClass = ownFormula ? grouping.score : { key: "recall", formula: "recall", higherIsBetter: true };
-  const score = place == null ? grouping.score : ofClass;
-  const moved = Boolean(thresholds && result.rows && allOpen && score.formula);
-  const follows = { group: true, threshold: moved || score.anyThreshold };
-  if (!moved && place == null) return { ...grouping, lines: grouping.groups, follows };
-
-  const everyCounts = moved
-    ? result.rows.countsByGroup(grouping, thresholds)
-    : grouping.groups.map((each) => each.counts);
-  const lines = grouping.groups.map(({ key, size, cells }, at) => {
-    const counts = everyCounts[at];
-    if (place == null) {
-      return { key, size, cells, counts, value: overallScore(score, counts), interval: overallInterval(score, counts) };
-    }
-    const [value, interval] = [classScore, classInterval].map((of) => of(score.formula, counts, place));
-    return { key, size: counts.support(place), cells, counts, value, interval };
-  });
-  const errorsOf = ({ counts }) => (place == null ? 0 : counts.classes[place].fp + counts.classes[place].fn);
-  lines.sort((a, b) => compare(a.value, b.value, !score.higherIsBetter) || errorsOf(b) - errorsOf(a));
-  const values = lines.map(({ value }) => value).filter((value) => !Number.isNaN(value));
-  const mean = lines.length === grouping.count ? { value: sum(values) / values.length, count: values.length } : null;
-  return { ...grouping, score, lines, mean, ofClass: place, follows };
+function extentOfClasses({ result, view, follows }) {
+  const isAsChosen = view.sort == null && !view.search && !follows.threshold;
+  const sure = isAsChosen ? result.worstClassesHeld : 0;
+  return extentOf(result.names.length, result.classCount, sure, "as the worst and most confused");
 }
 
 function isOfSelection({ result, selected }, cell) {
@@ -219,10 +210,19 @@ function shownChanges(shown) {
     entries: chosenIn(list).map((index) => ({ id: list.ids[index], answers: list.mistakes[index] })),
     total: sum(chosenIn(list.totals).map((index) => list.totals.counts[index])),
   });
+  const movedBy = (sign, rows, change, isSelected) => {
+    const held = rows.filter((row) => Math.sign(asNumber(row[change])) === sign);
+    const extent = held.length < result.changes.mostListed ? WHOLE : extentOf(held.length, null, held.length);
+    return { rows: held.filter(isSelected), extent };
+  };
+  const isSubject = ([name]) => selected.subject == null || name === result.names[selected.subject];
+  const isTouched = (cell) => touchesSelection(shown, cell);
   return {
     ...result.changes,
-    classes: classes.filter(([name]) => selected.subject == null || name === result.names[selected.subject]),
-    cells: cells.filter((cell) => touchesSelection(shown, cell)),
+    lost: movedBy(-1, classes, 3, isSubject),
+    gained: movedBy(1, classes, 3, isSubject),
+    grew: movedBy(1, cells, 5, isTouched),
+    shrank: movedBy(-1, cells, 5, isTouched),
     samples: samples && { broken: listed(samples.broken), fixed: listed(samples.fixed), followsGroup },
   };
 }

@@ -3,9 +3,10 @@
 import { remainder } from "./counts.js";
 import { h } from "./dom.js";
 import { amount } from "./format.js";
+import { growing } from "./lists.js";
 import { range, sum } from "./numbers.js";
 import { selectClass } from "./view.js";
-import { caveat, growing, link, named, quiet, sideways, table } from "./widgets.js";
+import { caveat, link, named, quiet, sideways, table } from "./widgets.js";
 
 const KINDS_EXPLAINED =
   "Wrong type: the same boundaries, but another type. Wrong boundary: it overlaps an entity of the other side, but " +

@@ -21,8 +21,9 @@ export function filtersPanel(shown) {
   ];
 }
 
-function activeFilters({ view, point, result, selected }) {
-  const epoch = view.at === "latest" ? "latest" : point?.id === view.at && point && pointName(point);
+function activeFilters({ run, view, point, result, selected }) {
+  const pinned = run.points.find((each) => each.id === view.at);
+  const epoch = pinned ? pointName(pinned) : view.at;
   const thresholds = Object.keys(view).filter((key) => key === "threshold" || key.startsWith(OWN_THRESHOLD));
   const cell = selected?.cell == null ? arrow(view.actual, view.predicted) : cellTitle(result, selected.cell);
   const thresholdFilter = (key) => ({
@@ -34,7 +35,7 @@ function activeFilters({ view, point, result, selected }) {
     clear: { [key]: null },
   });
   return [
-    view.at != null && { text: epoch || view.at, known: epoch, clear: { at: null } },
+    view.at != null && { text: epoch, known: view.at === "latest" || pinned?.held, clear: { at: null } },
     view.stage != null && { text: `stage: ${view.stage}`, known: point?.series === view.stage, clear: { stage: null } },
     ...thresholds.map(thresholdFilter),
     view.group != null && {

@@ -1,9 +1,11 @@
 // Who it fails for: the groups, worst first, each with its size and interval.
 
 import { h } from "./dom.js";
+import { inOrder, noneOf, whatIsMissing } from "./extent.js";
 import { amount, between, plural, scoreText } from "./format.js";
+import { growing } from "./lists.js";
 import { asNumber } from "./numbers.js";
-import { cellTitle, growing, link, named, picture, quiet, rowsCaveat, sideways, table } from "./widgets.js";
+import { cellTitle, link, named, picture, quiet, rowsCaveat, sideways, table } from "./widgets.js";
 
 export function groupsPanel(shown) {
   return shown.groupings.length > 0 && shown.groupings.map((grouping) => groupingTable(shown, grouping));
@@ -11,7 +13,7 @@ export function groupsPanel(shown) {
 
 function groupingTable(shown, grouping) {
   const { result, view } = shown;
-  const { name, score, lines, mean, ofClass, count } = grouping;
+  const { name, score, lines, mean, ofClass, ofCell, extent } = grouping;
   const strip = stripOf(lines, asNumber(mean?.value));
   const opening = (line, at) => {
     const pressed = view.grouping === name && view.group === line.key;
@@ -23,7 +25,7 @@ function groupingTable(shown, grouping) {
     opening(line, at),
     scoreText(line.value),
     amount(line.size),
-    between(line.interval),
+    ofCell == null ? between(line.interval) : amount(line.counts.count(ofCell)),
     strip(line),
   ];
   const tile = (line, at) =>
@@ -32,56 +34,52 @@ function groupingTable(shown, grouping) {
       { tabindex: -1 },
       picture(result, line.key),
       h("span", null, opening(line, at), `: ${score.key} ${scoreText(line.value)}`),
-      h("span", { class: "quiet" }, line.counts && whatFails(line.counts, ofClass)),
+      h("span", { class: "quiet" }, line.counts && whatFails(line.counts, ofClass, ofCell)),
     );
   const isPictured = grouping.pictured && Object.keys(result.pictures).length > 0;
   const size = result.weighted ? "weight" : result.unit;
-  const heads = [named(name), score.key, ofClass == null ? size : "support", "95% interval", ""];
-  const whose = ofClass != null && [" of ", named(result.names[ofClass])];
-  const ends = mean?.interval ? ` (95%: ${between(mean.interval)})` : "";
+  const fourth = ofCell == null ? "95% interval" : cellTitle(result, ofCell);
+  const heads = [named(name), score.key, ofClass == null ? size : "support", fourth, ""];
+  const order = ofCell == null ? inOrder(extent) : [" with ", cellTitle(result, ofCell), inOrder(extent, "most first")];
+  const list = isPictured
+    ? growing(`groups-${grouping.place}`, lines, 6, (some) => h("ul", { class: "tiles rows" }, some.map(tile)))
+    : growing(`groups-${grouping.place}`, lines, 10, (some) => sideways(null, table(heads, some.map(row))));
   return h(
     "div",
     { id: `grouping-${grouping.place}`, class: "grouping" },
-    h("h2", null, "By ", named(name), ", worst first"),
-    h(
-      "p",
-      null,
-      mean ? "The mean " : "The ",
-      score.key,
-      whose,
-      ` over ${plural(mean?.count ?? count, "group")}`,
-      mean && ` is ${scoreText(mean.value)}${ends}`,
-      ".",
-    ),
-    isPictured
-      ? growing(`groups-${grouping.place}`, lines, 6, (some) => h("ul", { class: "tiles rows" }, some.map(tile)))
-      : growing(`groups-${grouping.place}`, lines, 10, (some) => sideways(null, table(heads, some.map(row)))),
+    h("h2", null, "By ", named(name), order),
+    h("p", null, summaryOf(result, grouping)),
     rowsCaveat(shown, grouping.follows),
-    quiet(
-      lines.length < count && whichAreHeld(grouping),
-      ofClass == null && shown.selected.subject != null && "This is for all classes. ",
-      grouping.notes.join(" "),
-    ),
+    whatIsMissing(extent, "groups", ofCell == null ? "worst" : "top"),
+    lines.length > 0 ? list : quiet(`With this error: ${noneOf(extent)}.`),
+    quiet(grouping.notes.join(" ")),
   );
 }
 
-function whichAreHeld({ lines, ofClass, worstOfEachClass }) {
-  const held = `This page holds ${amount(lines.length)} of them, which are among the worst. `;
-  if (ofClass == null) return held;
-  const sure = worstOfEachClass[ofClass];
-  return held + (sure ? `Past the first ${sure}, worse ones may be missing. ` : "Worse ones may be missing. ");
+function summaryOf(result, { score, mean, ofClass, count }) {
+  const whose = ofClass != null && [" of ", named(result.names[ofClass])];
+  if (!mean) return ["The ", score.key, whose, " in each group."];
+  const ends = mean.interval ? ` (95%: ${between(mean.interval)})` : "";
+  const over = plural(mean.count ?? count, "group");
+  return ["The mean ", score.key, whose, ` over ${over} is ${scoreText(mean.value)}${ends}.`];
 }
 
-/** The worst class of one image or sentence, unless one is selected, and that class's largest error there. */
-function whatFails(counts, selectedClass) {
+/** The selected error of one image or sentence, or else the largest of the selected class, or of its worst class. */
+function whatFails(counts, selectedClass, selectedCell) {
   const { result } = counts;
+  const counted = (cell) => [cellTitle(result, cell), `: ${amount(counts.count(cell))}`];
+  if (selectedCell != null) return counted(selectedCell);
   const cellsOf = (place) => counts.confusions.filter((cell) => result.classesOf(cell).includes(place));
+  const isScored = (place) => place !== result.ignored && !result.excluded.includes(place);
   const failing = counts.worst.filter((place) => cellsOf(place).length > 0);
-  const place = selectedClass ?? failing.find((each) => !result.excluded.includes(each)) ?? failing[0];
+  const place = selectedClass ?? failing.find(isScored) ?? failing[0];
   const [cell] = cellsOf(place);
   if (cell == null) return "No errors.";
-  const worst = selectedClass == null && [`Worst ${result.noun}: `, named(result.names[place]), ". ", h("br")];
-  return [worst, cellTitle(result, cell), `: ${amount(counts.count(cell))}`];
+  if (selectedClass != null) return counted(cell);
+  // A class that is never the target here only takes another's place, and that other is what fails.
+  const [actual] = result.split(cell);
+  const worst = counts.support(place) === 0 && isScored(actual) ? actual : place;
+  return [`Worst ${result.noun}: `, named(result.names[worst]), ". ", h("br"), counted(cell)];
 }
 
 /** Draws a line's value and interval on a scale that all share, with the mean in orange. */

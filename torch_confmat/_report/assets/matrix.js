@@ -52,6 +52,7 @@ export function matrixPanel(shown) {
       canSeeMistakes && button("to-mistakes", () => moveTo("mistakes"), "See its mistakes", { class: "link skip" }),
     ),
     caveat(shown, shown.follows),
+    shown.follows.threshold && part.order !== "given" && caveat(shown, { group: true }, "The order is"),
     quiet(
       result.multilabel ? "Each row is one label's yes-or-no decisions. " : "Rows are actual and columns predicted. ",
       part.order === "together" && "Each of the worst classes comes with those that it is confused with. ",

@@ -2,8 +2,9 @@
 
 import { h } from "./dom.js";
 import { amount, plural } from "./format.js";
+import { growing } from "./lists.js";
 import { selectCell } from "./view.js";
-import { button, cellTitle, growing, link, named, picture, quiet, rowsCaveat, table } from "./widgets.js";
+import { button, cellTitle, link, named, picture, quiet, rowsCaveat, table } from "./widgets.js";
 
 export function mistakesPanel(shown) {
   const { result, mistakes, selected } = shown;
@@ -21,7 +22,10 @@ export function mistakesPanel(shown) {
     h("h2", null, howMany(result, entries.length, total), entries.length > 0 && download),
     rowsCaveat(shown, mistakes.follows),
     sampleList(result, "listed", entries, "Mistake", what, hasMargins),
-    quiet(hasMargins && `The most confident come first. The margin is the distance ${margin}, ${inUnit}.`),
+    quiet(
+      result.mistakes.byCell && selected.cell == null && "This page holds some from each cell. ",
+      hasMargins && `Of those listed, the most confident come first. The margin is the distance ${margin}, ${inUnit}.`,
+    ),
   ];
 }
 
@@ -74,7 +78,7 @@ export function sampleList(result, id, entries, head, describe, hasMargins = fal
     );
   return [
     pictured.length > 0 && growing(`${id}-tiles`, pictured, 12, (some) => h("ul", { class: "tiles" }, some.map(tile))),
-    pictured.length > 0 && plain.length > 0 && quiet("These have no picture on this page:"),
+    Object.keys(pictures).length > 0 && plain.length > 0 && quiet("These have no picture on this page:"),
     plain.length > 0 && growing(id, plain, pictured.length > 0 ? 5 : 10, rows),
   ];
 }

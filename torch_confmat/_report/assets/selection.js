@@ -5,6 +5,7 @@ import { remainder } from "./counts.js";
 import { h } from "./dom.js";
 import { errorsOfType } from "./entities.js";
 import { amount, percent, scoreText } from "./format.js";
+import { growing } from "./lists.js";
 import { NO_CELL, selectCell, selectClass } from "./view.js";
 import {
   bar,
@@ -12,7 +13,6 @@ import {
   cellTitle,
   columnCaveats,
   figureList,
-  growing,
   link,
   NOT_HELD,
   named,

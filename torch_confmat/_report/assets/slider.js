@@ -3,10 +3,13 @@
 import { h } from "./dom.js";
 import { plural, scoreText, thresholdText } from "./format.js";
 import { asShare } from "./numbers.js";
+import { afterAnyPress } from "./press.js";
 import { pooledSums } from "./scores.js";
 import { FLOORS } from "./thresholds.js";
-import { go, nudge, OWN_THRESHOLD, passing, refresh, selectClass } from "./view.js";
+import { endNudging, go, nudge, OWN_THRESHOLD, passing, refresh, selectClass } from "./view.js";
 import { button, caveat, choice, controls, named, quiet } from "./widgets.js";
+
+const STEP = 0.01; // of the arrow keys in a box
 
 export function thresholdPanel(shown) {
   const { result, selected, view } = shown;
@@ -16,7 +19,12 @@ export function thresholdPanel(shown) {
   const shared = label != null || view.threshold != null || new Set(result.threshold).size <= 1;
   const { value, used } = thresholdOf(shown, label);
   return [
-    h("h2", null, "Threshold"),
+    h(
+      "h2",
+      null,
+      "Threshold",
+      result.multilabel && [" of ", label == null ? "all labels" : named(result.names[label])],
+    ),
     controls("threshold-controls", result.multilabel && labelChoice(result, label), shared && slider(key, value, view)),
     !shared && quiet("Each label has a threshold of its own. Choose a label to move it."),
     label != null && floorControls(shown, label, key, used),
@@ -45,7 +53,7 @@ function slider(key, value, view) {
   const range = { id: "slider", type: "range", min: 0, max: 1, step: 0.001, class: "grow", "aria-label": "Threshold" };
   const reset = () => view[key] != null && go({ [key]: null });
   return [
-    h("input", { ...range, value, oninput }),
+    h("input", { ...range, value, oninput, onpointerdown: endNudging }),
     shareBox("typed", "Threshold", String(value), (threshold) => go({ [key]: threshold })),
     button("reset", reset, "Reset", { "aria-disabled": String(view[key] == null) }),
   ];
@@ -60,30 +68,41 @@ function floorControls({ result, asked, view }, label, key, threshold) {
     if (found == null) complain(box, `No threshold reaches a ${score} of ${floor}.`);
     else go({ [key]: found });
   };
+  // With few rows a score moves in large steps, so a slightly lower floor would find the same threshold again.
+  const lower = (floor, box) => {
+    const isLower = (found) => found != null && FLOORS[score](result.ladders.outcomesAt(label, found)) < reached;
+    let tried = floor;
+    while (tried > 0 && !isLower(result.ladders.reaching(label, score, tried))) tried = Math.max(0, tried - STEP);
+    apply(tried, box);
+  };
   const scores = Object.keys(FLOORS).map((each) => [each, each]);
   const text = Number.isNaN(reached) ? "" : String(Math.floor(reached * 1e4 + 1e-8) / 1e4);
   return controls(
     "floor-controls",
     choice("floor", "Or find where", scores, score, (floor) => go({ floor })),
-    h("label", null, asked.group ? "over all groups reaches" : "reaches", shareBox("floor", score, text, apply)),
+    h("label", null, asked.group ? "over all groups reaches" : "reaches", shareBox("floor", score, text, apply, lower)),
   );
 }
 
 /** For a number from 0 to 1. Enter applies it, Escape cancels, and the arrow keys take a small step. */
-function shareBox(id, name, text, apply) {
-  const enter = (box) => {
-    const [typed, share] = [box.value.trim(), asShare(box.value)];
+function shareBox(id, name, text, apply, applyLower = apply) {
+  const enter = (box, entry = box.value) => {
+    const [typed, share] = [entry.trim(), asShare(entry)];
     if (!Number.isNaN(share)) apply(share, box);
     else if (typed.includes(",")) complain(box, `Write “${typed}” with a point, as in 0.3.`);
     else complain(box, typed && `“${typed}” is no number from 0 to 1. For 95%, type 0.95.`);
   };
   const onkeydown = ({ key, target: box }) => {
-    const step = { ArrowUp: 0.01, ArrowDown: -0.01 }[key];
-    if (step) apply(Math.min(1, Math.max(0, Number(((asShare(box.value) || 0) + step).toFixed(12)))), box);
+    const stepped = (step) => Math.min(1, Math.max(0, Number(((asShare(box.value) || 0) + step).toFixed(12))));
+    if (key === "ArrowUp") apply(stepped(STEP), box);
+    if (key === "ArrowDown") applyLower(stepped(-STEP), box);
     if (key === "Enter") enter(box);
     if (key === "Escape") complain(box, "");
   };
-  const onblur = ({ target: box }) => box.isConnected && box.value !== text && enter(box);
+  const onblur = ({ target: box }) => {
+    const entry = box.value;
+    if (box.isConnected && entry !== text) afterAnyPress(() => enter(box, entry));
+  };
   return h("input", { id, type: "text", inputmode: "decimal", value: text, "aria-label": name, onkeydown, onblur });
 }
 

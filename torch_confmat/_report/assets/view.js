@@ -6,9 +6,10 @@ export const OWN_THRESHOLD = "threshold:"; // then the label's name
 /** What is not worth a link: how far each list is opened, what the pointer is on, and what was wrong with an entry. */
 export const passing = { opened: new Map(), pointed: new Map(), complaint: "" };
 
-const IN_NOTEBOOK = location.protocol === "about:";
+export const IN_NOTEBOOK = location.protocol === "about:";
 let currentView = {};
 let pendingUrl;
+let nudged; // the keys that the drag or the typing under way changes
 
 export function getView() {
   return currentView;
@@ -16,6 +17,7 @@ export function getView() {
 
 export function readUrl() {
   clearTimeout(pendingUrl);
+  [pendingUrl, nudged] = [null, null];
   currentView = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }
 
@@ -33,15 +35,29 @@ function changeView(change) {
 /** Changes the view, as a step that Back undoes. A null removes its key. */
 export function go(change) {
   if (pendingUrl) writeUrl("replaceState");
+  endNudging();
   changeView(change);
   writeUrl("pushState");
 }
 
-/** For sliding and typing. Browsers limit how often the URL may change, so it follows after a pause. */
+/**
+ * For sliding and typing: all of one drag is one step for Back.
+ * Browsers limit how often the URL may change, so it follows after a pause.
+ */
 export function nudge(change) {
+  const keys = Object.keys(change).join();
+  if (nudged !== keys) {
+    go(change);
+    nudged = keys;
+    return;
+  }
   changeView(change);
   clearTimeout(pendingUrl);
   pendingUrl = setTimeout(() => writeUrl("replaceState"), 100);
+}
+
+export function endNudging() {
+  nudged = null;
 }
 
 /** After a change to `passing`, draws the panel that holds `element` again. */

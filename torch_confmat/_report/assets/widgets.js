@@ -1,9 +1,9 @@
 // The pieces that several panels are made of.
 
 import { h } from "./dom.js";
-import { amount, thresholdText } from "./format.js";
+import { thresholdText } from "./format.js";
 import { OUTCOMES } from "./result.js";
-import { getView, go, NO_SELECTION, passing, refresh } from "./view.js";
+import { go } from "./view.js";
 
 export const NOT_HELD = "This page holds only the largest cells, and this is none of them.";
 
@@ -65,39 +65,6 @@ export function sideways(id, content) {
   return h("div", { id, class: "sideways" }, h("div", null, content));
 }
 
-export function markCutOff() {
-  for (const box of document.querySelectorAll(".sideways")) {
-    const { scrollLeft, scrollWidth, clientWidth } = box.firstChild;
-    box.toggleAttribute("data-cut-off", scrollLeft + clientWidth < scrollWidth - 1);
-  }
-}
-
-/** A long list that grows on request, and then moves the focus to its first new entry. */
-export function growing(id, items, step, draw) {
-  const now = {
-    length: items.length,
-    selection: Object.keys(NO_SELECTION)
-      .map((key) => getView()[key])
-      .join(),
-  };
-  const opened = passing.opened.get(id);
-  if (opened?.length === now.length || opened?.selection === now.selection) Object.assign(opened, now);
-  else passing.opened.delete(id); // another selection has made it another list
-  const wanted = passing.opened.get(id)?.count ?? step;
-  const count = items.length <= wanted + 1 ? items.length : wanted; // a button takes the room of one entry
-  const openTo = (next) => (event) => {
-    passing.opened.set(id, { count: next, ...now });
-    refresh(event.target);
-    document.getElementById(id).querySelectorAll("tbody tr, li")[count].focus({ preventScroll: true });
-  };
-  const more = Math.min(items.length - count, 4 * step);
-  const buttons = [
-    more > 0 && button(`${id}-more`, openTo(count + more), `Show ${amount(more)} more`),
-    count + more < items.length && button(`${id}-all`, openTo(Number.POSITIVE_INFINITY), "Show all"),
-  ];
-  return h("div", { id }, draw(items.slice(0, count)), more > 0 && controls(null, buttons));
-}
-
 export function arrow(actual, predicted) {
   return [named(actual), " → ", named(predicted)];
 }
@@ -116,11 +83,16 @@ export function countedAt({ threshold }) {
     : "the thresholds that were counted at";
 }
 
-/** What a part shows in place of the filters that it does not follow, or "" if it follows all. */
-export function unfiltered({ asked, result }, follows) {
+/**
+ * What a part shows in place of the filters that it does not follow, or "" if it follows all.
+ * A part that lists every class, or only marks the selection, says nothing of `class` and `cell`.
+ */
+export function unfiltered({ asked, result, selected }, follows) {
   const group = asked.group && !follows.group && "for all groups";
+  const classes = selected.subject != null && follows.class === false && `for all ${result.nouns}`;
+  const cells = !classes && selected.cell != null && follows.cell === false && "not only for the selected cell";
   const threshold = asked.threshold && !follows.threshold && `at ${countedAt(result)}`;
-  return [group, threshold].filter(Boolean).join(", ");
+  return [group, classes, cells, threshold].filter(Boolean).join(", ");
 }
 
 export function caveat(shown, follows, subject = "This is") {

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from torch_confmat._display import group_table
+from torch_confmat._display import group_table, text
 from torch_confmat._report.data import scores_panel
 from torch_confmat._report.data.json_numbers import figure, interval
 from torch_confmat._report.data.mistakes_panel import chosen
 from torch_confmat._report.data.places import Places, in_turns
-from torch_confmat._scores.changes import NO_TEST, changes, scored_like
+from torch_confmat._scores.changes import NO_TEST, ConfusionChange, changes, scored_like
 from torch_confmat._scores.group_scores import clustering, value_of
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.record import Record
@@ -39,19 +39,25 @@ def data(places: Places, before: Record, aligned: tuple[Record, Record] | None) 
         with contextlib.suppress(NotKept):
             lines.append(scores_panel.described(after, key, name) | _score(after, before, aligned, name))
     samples, ids = _samples(places, *aligned) if aligned else (None, [])
-    notes = [note for note in found.notes if note != NO_TEST]
+    notes = text.classes_of_one_side(found) + [note for note in found.notes if note != NO_TEST]
     notes += [_UNPAIRED] * (bool(lines) and all(line["p"] is None for line in lines))
-    cells = [[*_on_page(places, *each[:2]), *each[2:4], figure(each.change)] for each in (*found.grew, *found.shrank)]
-    on_page = [cell for cell in cells if -1 not in cell[:2]]
     return {
         "scores": lines,
         "classes": [[each.name, *map(figure, each[1:])] for each in (*found.lost, *found.gained)],
-        "allClasses": max(len(found.lost), len(found.gained)) < MAX_LISTED,
-        "cells": on_page,
-        "allCells": len(on_page) == len(cells) and max(len(found.grew), len(found.shrank)) < MAX_LISTED,
+        "newClasses": [name for name in found.only_after if name in places.of_name],
+        "cells": [_cell(places, each) for each in (*found.grew, *found.shrank)],
+        "mostListed": MAX_LISTED,
         "samples": samples,
         "notes": notes,
     }, ids
+
+
+def _cell(places: Places, cell: ConfusionChange) -> list[Any]:
+    """Its row and column, its figures, and its names if the page lacks one of its classes."""
+    place = _on_page(places, cell.actual, cell.predicted)
+    scaled = figure(cell.scaled) if cell.is_scaled else cell.before
+    names = [cell.actual, cell.predicted] if -1 in place else []
+    return [*place, cell.before, scaled, cell.after, figure(cell.change), *names]
 
 
 def _score(after: Record, before: Record, aligned: tuple[Record, Record] | None, name: Name) -> dict[str, Any]:

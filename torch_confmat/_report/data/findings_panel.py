@@ -110,10 +110,11 @@ def confidence_in_words(record: Record, of: int | None, found: findings.Confiden
     """The verdict, and its figures."""
     least, most = (f"{each:.1%}" for each in found.stated)
     stated, came_true = least if least == most else f"{least} to {most}", f"{found.came_true:.1%}"
-    how = f"{found.verdict}-" if found.verdict else "not clearly over- or under-"
     if not found.of_yes:
+        how = f"{found.verdict}-" if found.verdict else "not clearly over- or under-"
         return f"The model is {how}confident.", f"It is {stated} sure on average, and right {came_true} of the time."
+    how = {"over": "too high", "under": "too low", None: "not clearly too high or too low"}[found.verdict]
     if record.multilabel and of is None:
-        return f"The labels are {how}predicted.", f"Their mean probability is {stated}, and {came_true} are true."
+        return f"The labels' probabilities are {how}.", f"Their mean is {stated}, and {came_true} are true."
     name = _name(record, 1 if of is None else of)
-    return f"{name} is {how}predicted.", f"Its mean probability is {stated}, and it is true {came_true} of the time."
+    return f"The probabilities of {name} are {how}.", f"Their mean is {stated}, and it is true {came_true} of the time."

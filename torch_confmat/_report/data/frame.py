@@ -63,6 +63,8 @@ def frame(
         "wideRows": record.wide_rows,
         "threshold": record.threshold,
         "names": [record.name(index) for index in places.classes.tolist()],
+        "classCount": record.layout.size,
+        "worstClassesHeld": places.worst_classes_held,
         "ignored": -1 if policy.ignored is None else int(places.of_class[policy.ignored]),
         "hasNoneClass": record.has_none_class,
         "excluded": places.of_class[list(policy.excluded)].tolist(),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._display import group_table
+from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._report.data import curves_panel, scores_panel
 from torch_confmat._report.data.json_numbers import figure, interval
 from torch_confmat._report.data.places import Places
@@ -37,7 +38,8 @@ def data(places: Places, grouping: str, hurry: bool) -> dict[str, Any]:
         "name": grouping,
         "score": scores_panel.described(record, name.text, name),
         "count": by_group.count,
-        "worstOfEachClass": places.worst_of_each_class[grouping],
+        "chosen": places.chosen_for[grouping],
+        "ofRows": grouping == SAMPLE,
         "pictured": record.groups_are_ids(grouping),
         "mean": {"value": figure(mean), "interval": interval(*ends)},
         "groups": found,

@@ -43,6 +43,7 @@ def data(places: Places) -> tuple[dict[str, Any] | None, list[Any]]:
         "cells": cells[listed].tolist(),
         "margins": [figure(float(f"{each:.4g}")) for each in margins[listed].tolist()],
         "complete": rows is not None and len(listed) == len(rows),
+        "byCell": len(listed) < len(held),  # whether they are the most confident of each cell, and not overall
         "marginsIn": _unit_of_margins(record),
         "groups": None if rows is None else places.groups_of(rows[listed]),
     }

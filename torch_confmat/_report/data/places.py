@@ -6,34 +6,44 @@ from typing import Any
 import numpy as np
 
 from torch_confmat._display.class_order import most_confused
+from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._report.data.formulas import has_formula
 from torch_confmat._report.data.json_numbers import amounts
 from torch_confmat._scores.group_scores import ByGroup, telling_score
 from torch_confmat._scores.parse_name import Name
-from torch_confmat._scores.record import Record
+from torch_confmat._scores.record import Record, largest
 
 MAX_CLASSES = 10_000
 MAX_GROUPS, _GROUPS_IN_A_HURRY = 200, 50
-GROUPS_OF_A_CLASS, _CLASSES_WITH_GROUPS, _MOST_CLASS_SCORES = 6, 30, 5_000_000
+GROUPS_OF_A_CLASS = 6  # and of a cell
+_CLASSES_WITH_GROUPS = _CELLS_WITH_GROUPS = 30
+_MOST_CLASS_SCORES = 5_000_000
 
 
 class Places:
     def __init__(self, record: Record, hurry: bool) -> None:
-        self.record, self.classes = record, most_confused(record, MAX_CLASSES, worst=MAX_CLASSES // 2)
+        self.record, self.worst_classes_held = record, MAX_CLASSES // 2
+        self.classes = most_confused(record, MAX_CLASSES, self.worst_classes_held)
         self.of_class = _inverse(self.classes, record.layout.size)
         self.groups: dict[str, np.ndarray] = {}  # worst first
-        self.worst_of_each_class: dict[str, dict[int, int]] = {}  # by a class's place, how many of its worst are held
+        # For each view that a grouping's groups were chosen for, how many of its worst are held.
+        self.chosen_for: dict[str, dict[str, Any]] = {}
         self.ids_of_worst_rows: list[Any] = []  # in the order in which they should get a picture
         for name in record.scored_groupings:
             self._choose_groups(ByGroup.of(record, name), _GROUPS_IN_A_HURRY if hurry else MAX_GROUPS)
 
     def _choose_groups(self, groups: ByGroup, most: int) -> None:
-        """The worst overall, and for each of the worst classes, those in which it does worst."""
+        """The worst overall, the worst for each of the worst classes, and the rows that have the commonest errors."""
         score = telling_score(self.record, groups.name)
         order, of_class = groups.worst_first(score), _worst_by_class(groups, score)
-        chosen = [*dict.fromkeys(in_turns(order[:most].tolist(), *of_class.values()))]
+        of_cell = _most_by_cell(groups) if groups.name == SAMPLE else {}
+        chosen = [*dict.fromkeys(in_turns(order[:most].tolist(), *of_class.values(), *of_cell.values()))]
         self.groups[groups.name] = order[np.isin(order, chosen)]
-        self.worst_of_each_class[groups.name] = {int(self.of_class[at]): len(each) for at, each in of_class.items()}
+        self.chosen_for[groups.name] = {
+            "overall": most,
+            "byClass": {int(self.of_class[index]): len(each) for index, each in of_class.items()},
+            "byCell": {int(self.of_cells(np.array(cell))): len(each) for cell, each in of_cell.items()},
+        }
         if self.record.groups_are_ids(groups.name):
             self.ids_of_worst_rows = groups.keys[chosen].tolist()
 
@@ -78,6 +88,15 @@ def _worst_by_class(groups: ByGroup, score: Name) -> dict[int, list[int]]:
         own = cells.label == index if record.multilabel else (cells.actual == index) | (cells.predicted == index)
         errors = np.bincount(groups.counts.owner, cells.errors * own, groups.count)
         found[index] = np.lexsort((-errors, values[:, index]))[:GROUPS_OF_A_CLASS].tolist()
+    return found
+
+
+def _most_by_cell(groups: ByGroup) -> dict[int, list[int]]:
+    """Finds the groups that have the most of each of the commonest errors."""
+    record, cells, found = groups.record, groups.counts.cells, {}
+    for cell in record.counts.index[record.largest_errors(_CELLS_WITH_GROUPS)].tolist():
+        entries = np.flatnonzero(cells.index == cell)
+        found[cell] = groups.counts.owner[entries[largest(cells.values[entries], GROUPS_OF_A_CLASS)]].tolist()
     return found
 
 

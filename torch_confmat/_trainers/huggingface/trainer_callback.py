@@ -11,7 +11,7 @@ from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._run_folder.evaluations import Evaluation
 from torch_confmat._trainers.shared import logged_values
 from torch_confmat._trainers.shared.fingerprint import fingerprint
-from torch_confmat._trainers.shared.monitors import default_monitor, monitored_by_trainer
+from torch_confmat._trainers.shared.monitors import monitor_of_hugging_face
 from torch_confmat._trainers.shared.origin import Origin
 from torch_confmat._trainers.shared.reporting import Reporter, Show
 
@@ -32,7 +32,7 @@ class Reporting(TrainerCallback):
         self._reported, self._training, self._origin = len(results), False, Origin()
         self._reporter = Reporter(metric, figures, report_dir, "", show)
         self._reporter.prepare(self._loggers)
-        self._monitor = monitored_by_trainer(metric, trainer.args) or default_monitor(metric)
+        self._monitor = monitor_of_hugging_face(metric, trainer.args, self._loggers)
 
     def _fingerprint(self, model: Any) -> str | None:
         return fingerprint(model) if self._reporter.folder else None
@@ -65,7 +65,7 @@ class Reporting(TrainerCallback):
             return
         # The Trainer names the data set only in its keys, such as "eval_news_runtime".
         series = next((key.removesuffix("_runtime") for key in kwargs["metrics"] if key.endswith("_runtime")), "eval")
-        scores = dict(logged_values.overall_scores(result))
+        scores = logged_values.overall_scores(result) | logged_values.deciding_score(result, self._monitor)
         place = origin.place if self._training else origin.locate(model, weights, self._reporter.saved(), False)
         if place == origin.place:
             origin.note(weights)

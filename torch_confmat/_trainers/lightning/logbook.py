@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._run_folder.best import Monitor
 from torch_confmat._trainers.shared import logged_values
-from torch_confmat._trainers.shared.monitors import Monitor
 from torch_confmat._trainers.shared.origin import Place
 
 
@@ -16,7 +16,8 @@ class Logbook:
         self.history: list[dict[str, Any]] = []
         self.results: dict[str, ConfusionMatrix] = {}
         self._resumed = False
-        self._bests: dict[str, dict[str, Any]] = {}  # by loader: the value, the result as text, whether it is a fit's
+        # By loader, at the best epoch: its score, the value that decided, the result as text, whether it is a fit's.
+        self._bests: dict[str, dict[str, Any]] = {}
 
     def enter(
         self, series: str, place: Place, fitting: bool, result: ConfusionMatrix, own: Mapping[str, float] | None
@@ -31,23 +32,28 @@ class Logbook:
         return scores
 
     def update_best(self, scores: Mapping[str, Mapping[str, float]], fitting: bool) -> None:
-        """Keeps each loader's best result. A separate `validate` does not displace the best of a fit."""
-        if self.monitor is None:
+        """Keeps each loader's result at the best epoch. A separate `validate` does not displace the best of a fit."""
+        if self.monitor is None or not scores:
             return
-        key, higher, deciding = self.monitor
-        sign = 1 if higher else -1
-        for series in scores:
-            suffix, value = series.removeprefix("val"), scores.get(deciding or series, scores[series])[key]
-            known = self._bests.get(suffix)
-            if math.isnan(value) or (known and (fitting, sign * value) <= (known["fit"], sign * known["value"])):
-                continue
+        deciding = self.monitor.deciding(scores)
+        of_class = logged_values.deciding_score(self.results[deciding], self.monitor)
+        value = {**scores[deciding], **of_class}[self.monitor.column]
+        known = self._bests.get(deciding.removeprefix("val"))
+        if known and known["fit"] and not fitting:
+            return
+        to_beat = known.get("judged", known["value"]) if known and known["fit"] == fitting else None
+        if not self.monitor.improves(value, to_beat):
+            return
+        for series, own in scores.items():
+            suffix = series.removeprefix("val")
             result = self.results[f"val_best{suffix}"] = self.results[series]
             # It goes into every checkpoint, so its samples and curves go only if the user asked for a best.
             text = logged_values.to_text(result, whole=self.best is not None)
-            self._bests[suffix] = {"value": value, "result": text, "fit": fitting}
+            score = own.get(self.monitor.key, math.nan)
+            self._bests[suffix] = {"value": score, "judged": value, "result": text, "fit": fitting}
 
     def best_score(self, series: str) -> dict[str, float]:
-        """Under its key, if the user asked for one."""
+        """A loader's score at the best epoch, if the user asked for one."""
         known = self._bests.get(series.removeprefix("val"), {})
         return {} if self.best is None else {f"{self.best.key}_best": known.get("value", math.nan)}
 
@@ -56,14 +62,14 @@ class Logbook:
             del self.results[key]
 
     def state(self) -> dict[str, Any]:
-        best = {"by": self.monitor.key, "loaders": dict(self._bests)} if self.monitor else None
+        best = {"by": self.monitor.column, "loaders": dict(self._bests)} if self.monitor else None
         return {"history": [dict(row) for row in self.history], "best": best}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Loads the history and the best from a checkpoint. An empty state starts afresh."""
         best, self._resumed = state.get("best"), bool(state)
         self.history[:] = state.get("history", [])
-        self._bests = dict(best["loaders"]) if best and self.monitor and best["by"] == self.monitor.key else {}
+        self._bests = dict(best["loaders"]) if best and self.monitor and best["by"] == self.monitor.column else {}
         self.forget_results("val_best")
         self.results |= {
             f"val_best{suffix}": logged_values.from_text(each["result"]) for suffix, each in self._bests.items()

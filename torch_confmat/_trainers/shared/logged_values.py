@@ -1,5 +1,6 @@
 """A result in the forms that a trainer needs: scores under their keys, a picture, and text for a checkpoint."""
 
+import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from torch_confmat._result import json_format
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
+from torch_confmat._run_folder.best import Monitor
 from torch_confmat._run_folder.evaluations import thinned
 from torch_confmat._scores.group_scores import value
 from torch_confmat._scores.notes import checked_values
+
+_ONLY_WITH_BEST = "a checkpoint holds the whole best result only with best="
 
 
 def overall_scores(result: ConfusionMatrix) -> dict[str, float]:
@@ -38,6 +42,13 @@ def class_scores(
     return {key: float(each) for key, each in found.items()}
 
 
+def deciding_score(result: ConfusionMatrix, monitor: Monitor | None) -> dict[str, float]:
+    """The one class's score that picks the best epoch, under the monitor's column. Empty if no class does."""
+    if monitor is None or monitor.class_name is None:
+        return {}
+    return {monitor.column: class_scores(result, [monitor.key]).get(monitor.column, math.nan)}
+
+
 def to_pixels(result: ConfusionMatrix, heading: str) -> np.ndarray:
     """The figure as RGB."""
     from torch_confmat._display import plot_matrix
@@ -46,7 +57,7 @@ def to_pixels(result: ConfusionMatrix, heading: str) -> np.ndarray:
 
 
 def to_text(result: ConfusionMatrix, whole: bool) -> str:
-    return json_format.dumps(record_of(result) if whole else thinned(record_of(result)))
+    return json_format.dumps(record_of(result) if whole else thinned(record_of(result), _ONLY_WITH_BEST))
 
 
 def from_text(document: str) -> ConfusionMatrix:

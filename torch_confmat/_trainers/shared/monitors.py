@@ -1,20 +1,17 @@
-"""The keys that the Lightning callback logs under, and which score a key or a checkpoint's monitor stands for."""
+"""Decides what picks a run's best epoch, from `best=` and from what the trainer's checkpoints go by."""
 
 import re
 import string
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from torch_confmat._metric import trainer_access
 from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._metric.trainer_access import directions
+from torch_confmat._run_folder.best import Monitor
+from torch_confmat._steps.log_keys import class_keys
 
-
-class Monitor(NamedTuple):
-    """What picks the best epoch."""
-
-    key: str
-    higher_is_better: bool
-    series: str | None = None  # that which decides for all; with None, each has its own best
+_LOADER = "/dataloader_idx_"
 
 
 def asked_scores(metric: BaseConfusionMetrics[Any]) -> dict[Any, Any]:
@@ -40,23 +37,46 @@ def default_monitor(metric: BaseConfusionMetrics[Any]) -> Monitor | None:
     return monitor_of(metric, "f1" if "f1" in known else next(iter(known))) if known else None
 
 
-def monitored_by_trainer(metric: BaseConfusionMetrics[Any], args: Any) -> Monitor | None:
-    """Reads `metric_for_best_model`, if it is one of the metric's scores. It may name a data set."""
-    watched = f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"
-    known = {f"_{metric.prefix}{key}{metric.postfix}": (key, higher) for key, higher in directions(metric).items()}
-    ending = max(filter(watched.endswith, known), key=len, default=None)
-    if ending is None:
+def _logged_as(metric: BaseConfusionMetrics[Any], score: str, loggers: Sequence[Any]) -> Monitor | None:
+    """Finds what is logged as `f1` or `f1/dog`, once the stage and the loader are taken off."""
+    if score in (overall := directions(metric)):
+        return Monitor(score, overall[score])
+    folder, _, label = score.rpartition("/")
+    by_class = trainer_access.able_by_class(metric)
+    key = folder if folder in by_class else folder.removesuffix("_per_class")  # as with MLflow's file store
+    if key not in by_class:
         return None
-    (key, higher), series = known[ending], watched.removesuffix(ending)
-    if higher != args.greater_is_better:
-        raise ValueError(
-            f"{'Higher' if higher else 'Lower'} is better for {key}, so the Trainer would keep the worst checkpoint. "
-            f"Pass greater_is_better={higher} to TrainingArguments."
-        )
-    return Monitor(key, higher, None if series == "eval" else series)
+    names = trainer_access.class_names(metric)
+    name = dict(zip(class_keys(names, loggers), names, strict=True)).get(label)
+    return None if name is None else Monitor(key, directions(metric, per_class=True)[key], None, name)
+
+
+def monitor_of_hugging_face(metric: BaseConfusionMetrics[Any], args: Any, loggers: Sequence[Any]) -> Monitor | None:
+    """Reads `metric_for_best_model`, which may name a data set, as `eval_news_f1` does. Else it is the default."""
+    watched = f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"
+    for separator in re.finditer("_", watched):
+        series, rest = watched[: separator.start()], watched[separator.end() :]
+        score = _between(rest, metric.prefix, metric.postfix)
+        if score is None or (found := _logged_as(metric, score, loggers)) is None:
+            continue
+        if found.higher_is_better != args.greater_is_better:
+            raise ValueError(
+                f"{'Higher' if found.higher_is_better else 'Lower'} is better for {found.key}, so the Trainer would "
+                f"keep the worst checkpoint. Pass greater_is_better={found.higher_is_better} to TrainingArguments."
+            )
+        return found._replace(series=series)
+    default = default_monitor(metric)
+    return default and default._replace(series=watched.removesuffix("_loss"))
+
+
+def _between(text: str, start: str, end: str) -> str | None:
+    fits = text.startswith(start) and text.endswith(end)
+    return text[len(start) : len(text) - len(end)] if fits else None
 
 
 class Keys:
+    """The keys that the Lightning callback logs under."""
+
     def __init__(self, pattern: str, name: str, stages: Sequence[str]) -> None:
         if not re.fullmatch(r"[\w-]*", name, re.ASCII):
             raise ValueError(f"name goes into log keys, so it may hold only letters, digits, _ and -, but is {name!r}.")
@@ -70,17 +90,44 @@ class Keys:
     def __call__(self, stage: str, score: str, suffix: str = "") -> str:
         return self._pattern.format(stage=stage, score=self.prefix + score) + suffix
 
-    def monitored(self, metric: BaseConfusionMetrics[Any], checkpoints: Sequence[Any]) -> Monitor | None:
-        """Finds the first checkpoint callback that monitors one of the metric's validation scores."""
-        known = {self("val", key): (key, higher) for key, higher in directions(metric).items()}
-        for checkpoint in checkpoints:
-            monitor, marker, index = (getattr(checkpoint, "monitor", None) or "").partition("/dataloader_idx_")
-            if monitor in known:
-                (key, higher), keeps_highest = known[monitor], checkpoint.mode == "max"
-                if higher != keeps_highest:
-                    raise ValueError(
-                        f"The checkpoint has mode={checkpoint.mode!r}, so it would keep the epoch with the worst "
-                        f"{monitor}. Pass mode={'max' if higher else 'min'!r}."
-                    )
-                return Monitor(key, keeps_highest, f"val{marker}{index}" if marker else None)
+    def score_in(self, key: str) -> str | None:
+        """The score's part of a validation key that has no loader's suffix."""
+        start, _, end = self("val", "\0").partition("\0")
+        return _between(key, start, end)
+
+
+def monitor_of_lightning(
+    metric: BaseConfusionMetrics[Any], keys: Keys, trainer: Any, best: Monitor | None, default: Monitor | None
+) -> Monitor | None:
+    """The score is `best`'s, or else a checkpoint's, or else `default`'s. The loader and class are the checkpoint's."""
+    checkpoints = [each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
+    ours = [found for each in checkpoints if (found := _monitored_by(each, metric, keys, trainer.loggers))]
+    if ours:
+        watched = next((each for each in ours if best and each.key == best.key), ours[0])
+        if best is None:
+            return watched
+        class_name = watched.class_name if best.key in trainer_access.able_by_class(metric) else None
+        return best._replace(series=watched.series, class_name=class_name)
+    chosen = best or default
+    return chosen._replace(series=_series_of(checkpoints[0].monitor)) if chosen and checkpoints else chosen
+
+
+def _series_of(monitor: str) -> str | None:
+    _, marker, index = monitor.partition(_LOADER)
+    return f"val{marker}{index}" if marker else None
+
+
+def _monitored_by(
+    checkpoint: Any, metric: BaseConfusionMetrics[Any], keys: Keys, loggers: Sequence[Any]
+) -> Monitor | None:
+    """Which of the metric's validation scores a checkpoint callback goes by, if any."""
+    key = checkpoint.monitor.partition(_LOADER)[0]
+    score = keys.score_in(key)
+    if score is None or (found := _logged_as(metric, score, loggers)) is None:
         return None
+    if found.higher_is_better != (checkpoint.mode == "max"):
+        raise ValueError(
+            f"The checkpoint has mode={checkpoint.mode!r}, so it would keep the epoch with the worst {key}. Pass "
+            f"mode={'max' if found.higher_is_better else 'min'!r}."
+        )
+    return found._replace(series=_series_of(checkpoint.monitor))
