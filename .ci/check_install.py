@@ -1,4 +1,4 @@
-"""Installs a built wheel and the git URL outside the checkout, with and without extras, and runs the README's loop.
+"""Installs a built wheel and the git URL outside the checkout, with and without extras, and runs the README's code.
 
 The argument is the requirement for torch. The git URL installs the last commit.
 """
@@ -11,7 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 GIT_URL = f"git+{ROOT.as_uri()}".replace("://", "://localhost")  # pip 23 refuses `name @ URL` without a host
-EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+EXAMPLE = "".join(block for block in BLOCKS if "lightning" not in block)
 CHECK = """
 import importlib.resources, importlib.util, sys, torch_confmat
 assert torch_confmat.__file__.startswith(sys.prefix)

@@ -17,6 +17,7 @@ if __name__ == "__main__":
         "tests/metric/test_entities.py",
         "tests/scores/test_scores.py",
         "tests/tallies",
+        "tests/trainers/test_on_device.py",
     ]
     benchmark = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], check=False)
     tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "cuda", *files], check=False)

@@ -46,6 +46,13 @@ def test_lightning(tmp_path):
     assert {path.name for path in (tmp_path / "reports").iterdir()} == {"report.html", "digits.png", "results"}
 
 
+def test_a_fused_collection_logs_what_the_original_does(tmp_path):
+    pytest.importorskip("lightning")
+    rows = re.findall(r"^val_\w+ +(\S+) +(\S+)$", in_this_process("fused_collection", tmp_path), re.MULTILINE)
+    assert len(rows) == 5
+    assert all(theirs == ours and float(ours) > 0.7 for theirs, ours in rows)
+
+
 def test_torchrun(tmp_path):
     assert_learned_the_digits(torchrun(2, EXAMPLES / "torchrun_digits.py", cwd=tmp_path, fresh=True))
 

@@ -75,18 +75,13 @@ class Book:
 
     # Feeding
 
-    def to_feed(self, step: Step) -> tuple[StageCount, LoaderCount]:
-        count = self.latest
-        if count.pass_ is not step.pass_ or count.reset_during is not None:
-            count = self._open(step.pass_)
-        loader = count.loaders.get(step.loader)
-        if loader is None:
-            # A table that nothing has been counted in yet is handed on.
-            spare = count.loaders.pop(None) if count.updates == 0 and None in count.loaders else None
-            loader = count.loaders[step.loader] = spare or LoaderCount(State(self.settings, self.device))
-        return count, loader
+    def add_loader(self, count: StageCount, index: int | None) -> LoaderCount:
+        """A table that nothing has been counted in yet is handed on."""
+        spare = count.loaders.pop(None) if count.updates == 0 and None in count.loaders else None
+        loader = count.loaders[index] = spare or LoaderCount(State(self.settings, self.device))
+        return loader
 
-    def _open(self, pass_: Pass | None) -> StageCount:
+    def open(self, pass_: Pass | None) -> StageCount:
         """Gives the count of a pass, and makes it the latest."""
         if pass_ is None:  # here only `reset` forgets, so the latest count goes on
             count = self._settled_latest(None)
@@ -144,7 +139,7 @@ class Book:
     def to_read(self, step: Step, agreed: Claim, own: Claim) -> StageCount:
         """This rank's part of the count that the ranks have agreed on."""
         if agreed.is_running and step.pass_ is not None:
-            return self._open(step.pass_)
+            return self.open(step.pass_)
         if agreed == own or None in self._counts:
             return self._settled_latest(step.pass_)
         count = self._counts.get(_STAGES[agreed.stage])

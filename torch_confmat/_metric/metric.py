@@ -176,10 +176,14 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
         if self._is_synced:
             raise TorchMetricsUserError(_SYNCED)
         step, book = self._link.step_of_batch(), self._book
-        if step.pass_ is not book.latest.pass_ and book.latest.pass_ is not None:
-            self._first_batches.end_pass()
-        self.__dict__["_for_views"] = None
-        return step, *book.to_feed(step)
+        if self._for_views is not None:
+            self._for_views = None
+        count = book.latest
+        if count.pass_ is not step.pass_ or count.reset_during is not None:
+            if count.pass_ is not None and count.pass_ is not step.pass_:
+                self._first_batches.end_pass()
+            count = book.open(step.pass_)
+        return step, count, count.loaders.get(step.loader) or book.add_loader(count, step.loader)
 
     def _checked(
         self, state: State, alone: bool, preds: Any, target: Any, mask: Any, weight: Any, ids: Any, groups: Any
@@ -616,7 +620,8 @@ class BaseConfusionMetrics(Metric, _ByScores[ScoresType]):
             if tensors:
                 snapshot = checkpoint.restored(tensors, self._settings, which_ranks.share_of(self))
                 self._forget_all()
-                count, loader = self._book.to_feed(NO_STEP)
+                count = self._book.open(None)
+                loader = count.loaders.get(None) or self._book.add_loader(count, None)
                 if snapshot is not None:
                     loader.state.absorb(snapshot)
                     count.updates = 1

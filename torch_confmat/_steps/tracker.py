@@ -79,7 +79,7 @@ class Link:
 
     def step_of_batch(self) -> Step:
         """Outside a Trainer, only the first batch pays for a look."""
-        step = self.step()
+        step = NO_STEP if self.tracker is None else self.step()
         if step is NO_STEP and not self.has_looked:
             self.has_looked = True
             return self.look()
