@@ -185,7 +185,7 @@ class ConfusionMatrixCallback(_Callback):
         if restored is None:
             self._origin.go_on_in(trainer, trainer.global_step)
         if restored is not None or trainer.global_step != self._origin.step:
-            self._logbook.restore(restored or {})
+            self._logbook.restore(restored or {}, fitting=True)
         if restored:
             self._origin.note(self._fingerprint(pl_module))
         lineage = self._origin.start_training(trainer.global_step)
@@ -257,9 +257,9 @@ class ConfusionMatrixCallback(_Callback):
         self._opened = False
         # Lightning tells no callback of a checkpoint that holds only weights.
         if trainer.state.fn != "fit" and trainer.ckpt_path and self._restored is None:
-            self._restore({})
+            self._restore({}, trainer)
             with side_job("read the checkpoint's epoch"):
-                self._restore(trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path))
+                self._restore(trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path), trainer)
 
     def _count(self, stage: str, trainer: Any, pl_module: Any, outputs: Any, batch: Any, loader: int | None) -> None:
         self._open(stage, trainer, pl_module, separate=loader is not None)
@@ -384,16 +384,16 @@ class ConfusionMatrixCallback(_Callback):
         checkpoint["callbacks"][self.state_key] = state
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        self._restore(checkpoint)
+        self._restore(checkpoint, trainer)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict
 
-    def _restore(self, checkpoint: dict[str, Any]) -> None:
+    def _restore(self, checkpoint: dict[str, Any], trainer: Any) -> None:
         """Reads the callback's state. A fit takes up the rest when training starts."""
         state = self._restored = checkpoint.get("callbacks", {}).get(self.state_key, {})
         self._origin.restore(state, checkpoint.get("epoch"), checkpoint.get("global_step", 0))
         if not self.history:
-            self._logbook.restore(state)
+            self._logbook.restore(state, fitting=trainer.state.fn == "fit")
         if self._tuner is not None:
             self._tuner.restore(state, self._origin.step)

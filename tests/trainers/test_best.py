@@ -90,6 +90,14 @@ def test_a_class_best_survives_a_resume(tmp_path):
     assert callback.results["val_best"].score("f1", of="dog") == pytest.approx(values.max())
 
 
+def test_a_later_process_finds_a_class_best_in_the_checkpoint(tmp_path):
+    fit(tmp_path, "f1", "val_f1/dog", loaders=1)
+    callback = ConfusionMatrixCallback(ConfusionMetrics(class_names=NAMES), best="f1", verbose=False)
+    data = DataLoader(TensorDataset(torch.arange(30), torch.tensor(TARGET)), 15)
+    trainer(callback).test(Scripted(), data, ckpt_path=tmp_path / f"epoch={EPOCHS - 1}.ckpt", verbose=False)
+    assert callback.results["val_best"].score("f1", of="dog") == pytest.approx(by_epoch(f1_score, 0, "dog").max())
+
+
 def test_the_wrong_mode_for_a_class_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"worst val_f1/dog\. Pass mode='max'"):
         fit(tmp_path, None, "val_f1/dog", loaders=1, mode="min")

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_confmat._inputs import check
 from torch_confmat._inputs.batch import Batch, Rules
 
-Plan = TypeVar("Plan")
+AnyPlan = TypeVar("AnyPlan")
 View = Callable[[Tensor], Tensor]
 
 MOST_FORMS = 1024  # sequence lengths vary
@@ -28,16 +28,16 @@ def shares_memory(first: Tensor, second: Tensor) -> bool:
     return same_start and first.dtype == second.dtype
 
 
-class Plans(Generic[Plan]):
+class Plans(Generic[AnyPlan]):
     def __init__(self, rules: Rules, device: torch.device) -> None:
         self._rules, self._device = rules, device
         # By the form as it is given, where the checks only take views of it; and by the form that they leave.
-        self._of_given: dict[Hashable, tuple[Plan, list[View | None] | None]] = {}
-        self._of_checked: dict[Hashable, Plan] = {}
+        self._of_given: dict[Hashable, tuple[AnyPlan, list[View | None] | None]] = {}
+        self._of_checked: dict[Hashable, AnyPlan] = {}
 
     def find(
-        self, preds: Any, target: Any, mask: Any, weight: Any, alone: bool, make: Callable[[Batch, bool], Plan]
-    ) -> tuple[Plan, Batch]:
+        self, preds: Any, target: Any, mask: Any, weight: Any, alone: bool, make: Callable[[Batch, bool], AnyPlan]
+    ) -> tuple[AnyPlan, Batch]:
         """The plan, and the checked batch. `make` gives the plan for a new form, and `alone` is passed on to it."""
         form: Any = None
         if type(preds) is type(target) is Tensor and not (preds.is_nested or target.is_nested):
@@ -60,14 +60,14 @@ class Plans(Generic[Plan]):
         given = zip(views, (preds, target, mask, weight), strict=True)
         return plan, Batch(*[each if view is None else view(each) for view, each in given])
 
-    def of_checked(self, batch: Batch, alone: bool, make: Callable[[Batch, bool], Plan]) -> Plan:
+    def of_checked(self, batch: Batch, alone: bool, make: Callable[[Batch, bool], AnyPlan]) -> AnyPlan:
         form = (*(each if each is None else _form(each) for each in batch), alone)
         plan = self._of_checked.get(form)
         return _remember(self._of_checked, form, make(batch, alone)) if plan is None else plan
 
     def _check(
-        self, form: Hashable, given: tuple[Any, ...], alone: bool, make: Callable[[Batch, bool], Plan]
-    ) -> tuple[Plan, Batch]:
+        self, form: Hashable, given: tuple[Any, ...], alone: bool, make: Callable[[Batch, bool], AnyPlan]
+    ) -> tuple[AnyPlan, Batch]:
         batch = check.check(self._rules, self._device, *given)
         plan, pairs = self.of_checked(batch, alone, make), list(zip(given, batch, strict=True))
         if form is not None and all(old is new or (new is not None and shares_memory(old, new)) for old, new in pairs):

@@ -62,14 +62,22 @@ class Logbook:
             del self.results[key]
 
     def state(self) -> dict[str, Any]:
-        best = {"by": self.monitor.column, "loaders": dict(self._bests)} if self.monitor else None
+        monitor = self.monitor
+        best = {"by": monitor.key, "class": monitor.class_name, "loaders": dict(self._bests)} if monitor else None
         return {"history": [dict(row) for row in self.history], "best": best}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        """Loads the history and the best from a checkpoint. An empty state starts afresh."""
+    def restore(self, state: Mapping[str, Any], fitting: bool) -> None:
+        """Loads the history and the best from a checkpoint. An empty state starts afresh.
+
+        A fit that goes by another score or class has no best yet. An evaluation takes the checkpoint's class.
+        """
         best, self._resumed = state.get("best"), bool(state)
+        if best and self.monitor and not fitting and best["by"] == self.monitor.key:
+            self.monitor = self.monitor._replace(class_name=best.get("class"))
+        monitor = self.monitor
+        goes_on = best and monitor and (best["by"], best.get("class")) == (monitor.key, monitor.class_name)
         self.history[:] = state.get("history", [])
-        self._bests = dict(best["loaders"]) if best and self.monitor and best["by"] == self.monitor.column else {}
+        self._bests = dict(state["best"]["loaders"]) if goes_on else {}
         self.forget_results("val_best")
         self.results |= {
             f"val_best{suffix}": logged_values.from_text(each["result"]) for suffix, each in self._bests.items()
