@@ -88,7 +88,12 @@ def launches(monkeypatch):
     monkeypatch.setattr(devices, "is_host", lambda device: False)
     monkeypatch.setattr(triton_checks, "_passed", set())
     names, launch = [], triton_launch.launch
-    monkeypatch.setattr(triton_launch, "launch", lambda *given: (names.append(given[0].__name__), launch(*given)))
+
+    def noting(kernel, *arguments):
+        names.append(kernel.__name__)
+        return launch(kernel, *arguments)
+
+    monkeypatch.setattr(triton_launch, "launch", noting)
     return names
 
 
