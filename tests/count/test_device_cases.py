@@ -58,7 +58,7 @@ def test_the_output_of_a_row_parallel_head_is_counted(backend):
     if backend != "bincount":
         pytest.importorskip(backend, minversion="3.6" if backend == "triton" else None)
     code = f"""
-import torch, torch.distributed as dist
+import time, torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed._functional_collectives import all_reduce
 from torch.distributed._tensor import Shard, distribute_tensor
@@ -70,6 +70,7 @@ for preds in (all_reduce(SCORES, "sum", mesh), distribute_tensor(SCORES, mesh, [
     assert type(preds) is not torch.Tensor
     metric.update(preds, TARGET)
 print(metric.result().counts.tolist())
+time.sleep(0.2)  # torch 2.4 aborts if Python ends while a gloo thread still holds a tensor
 """
     wanted = expected(TARGET, SCORES.argmax(1), 4, [2] * 32)
     assert run("-c", code, env={"TRITON_INTERPRET": "1"}).splitlines()[-1] == str(wanted)

@@ -181,7 +181,9 @@ def test_a_resumed_loader_that_starts_over_loses_no_real_row(tmp_path):
 def test_ddp_spawn(tmp_path):
     script = tmp_path / "spawned.py"
     script.write_text(
+        "import atexit, time\n"
         "from tests.trainers.test_in_module import Logs, thirteen, trainer\n"
+        "atexit.register(time.sleep, 0.2)  # torch 2.4 aborts if Python ends while a gloo thread holds a tensor\n"
         "if __name__ == '__main__':\n"
         "    (module := Logs()).val_scores.items()\n"
         "    print(trainer(devices=2, strategy='ddp_spawn').validate(module, thirteen(), verbose=False)[0]['val_f1'])\n"
