@@ -1,6 +1,7 @@
 """Errors that name a fix. Each case makes the slip, follows the advice, and must then get the right number.
 
-Unless a case says otherwise, that is an accuracy of 3 in 4. The trainers' errors are followed in their own tests.
+Unless a case says otherwise, that is an accuracy of 3 in 4. See also test_advice_of_results.py, and
+tests/trainers/test_advice.py.
 """
 
 import numpy as np

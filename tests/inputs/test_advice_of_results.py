@@ -1,0 +1,269 @@
+"""Errors of tables, limits, results, intervals and runs that name a fix. Each fix must give a score of 3 in 4."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torchmetrics.classification import BinaryAccuracy
+
+from tests.inputs.test_advice import HOT, NAMES, WORDS, C, E, M, P, S, T, Y, Z, result, table
+from tests.inputs.test_labels import pandas
+from torch_confmat import ConfusionMatrix, Score, compare_runs, evaluate, fuse
+from torch_confmat._tallies import per_group, samples
+from torch_confmat._uncertainty import bootstrap
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+ACCURACY = Score(lambda counts: counts.trace() / counts.sum(), higher_is_better=True)
+SIZES = pandas.Categorical(["S", "M", "L", "M"], ["S", "M", "L"], ordered=True)
+
+
+def accuracy(**given):
+    return evaluate(**{"preds": P, "target": T} | given).score("accuracy")
+
+
+def many(**given):
+    """Forty rows."""
+    return evaluate(**{"preds": P.repeat(10), "target": T.repeat(10)} | given)
+
+
+def masks(**settings):
+    return result(C(3, **settings), P.repeat(10, 1), T.repeat(10, 1))
+
+
+def mean(models, scores="accuracy", **options):
+    return compare_runs(models, scores, **options).summary(next(iter(models)), "accuracy").mean
+
+
+def folds(count, **given):
+    return {fold: many(**given) for fold in range(count)}
+
+
+def gated(baseline, new):
+    """The new run's accuracy, once the gate has passed it."""
+    runs = compare_runs({"baseline": baseline, "new": new}, "accuracy")
+    assert not runs.worse("new")
+    return runs.summary("new", "accuracy").mean
+
+
+def weighted(**given):
+    return many(weight=(1.1 + np.arange(10) / 7).repeat(4), **given)
+
+
+def paired(after, before):
+    return before.score("accuracy") + after.paired_test(before).difference
+
+
+def inside(found, *name, **options):
+    """The accuracy, once its interval is seen to hold it."""
+    low, high = found.interval(*name, **options)
+    assert low - 1e-9 <= 3 / 4 <= high + 1e-9
+    return found.score("accuracy")
+
+
+def by_site(**given):
+    return many(groups={"site": np.arange(40) // 4}, **given)
+
+
+def limited(module, name, limit, work):
+    def run():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(module, name, limit)
+            return work()
+
+    return run
+
+
+def two_thresholds():
+    metrics = fuse({"low": BinaryAccuracy(0.5), "high": BinaryAccuracy(0.99)}, from_logits=True)
+    metrics.update(Z, Y)
+    return metrics
+
+
+def masked_tensor():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch calls them a prototype
+        return torch.masked.masked_tensor(torch.tensor([0, 1, 2, 2, 0]), torch.arange(5) < 4)
+
+
+def unmasked():
+    given = masked_tensor()
+    return result(C(3), given.get_data(), torch.tensor([0, 1, 2, 1, 2]), mask=given.get_mask()).score("accuracy")
+
+
+def many_classes():
+    return result(C(10_001))
+
+
+def share_right(frame):
+    return (frame["recall"] * frame["support"]).sum() / frame["support"].sum()
+
+
+ADVICE = {
+    # Tables
+    "Rename the columns": [
+        lambda: accuracy(preds=table().set_axis(list("xyz"), axis=1), target=WORDS["target"], class_names=NAMES),
+        lambda: accuracy(preds=table(), target=WORDS["target"], class_names=NAMES),
+        lambda: accuracy(preds=table().to_numpy(), target=WORDS["target"], class_names=NAMES),
+    ],
+    "Drop it, or read it as numbers": [
+        lambda: accuracy(preds=table(fox=["0,5", "0,5", "1,5", "1,5"]), target=WORDS["target"]),
+        lambda: accuracy(preds=table(fox=[0.5, 0.5, 1.5, 1.5]), target=WORDS["target"]),
+    ],
+    "in the order of the scores": [
+        lambda: accuracy(preds=S, target=pandas.Series(SIZES)),
+        lambda: accuracy(preds=S, target=pandas.Series(SIZES), class_names=["S", "M", "L"]),
+    ],
+    "has a missing label": [
+        lambda: accuracy(preds=[*WORDS["preds"], "cat"], target=[*WORDS["target"], None]),
+        lambda: accuracy(**WORDS),
+    ],
+    "has a missing id": [lambda: accuracy(ids=["a", "b", None, "d"]), lambda: accuracy(ids=list("abcd"))],
+    "holds fractions": [
+        lambda: accuracy(preds=Z, target=Y),
+        lambda: accuracy(preds=Z, target=Y, task="binary", from_logits=True),
+    ],
+    "both as its names and as its indices": [
+        lambda: accuracy(class_names=list("201")),
+        lambda: accuracy(class_names=dict(enumerate("201"))),
+        lambda: accuracy(preds=list("0122"), target=list("0121"), class_names=list("201")),
+    ],
+    "is a MaskedTensor": [lambda: result(C(3), masked_tensor(), torch.arange(5) % 3), unmasked],
+    "share no label": [
+        lambda: ConfusionMatrix(pandas.DataFrame([[2, 1], [0, 1]], list("ab"), list("xy"))),
+        lambda: ConfusionMatrix(pandas.DataFrame([[2, 1], [0, 1]], list("ab"), list("ab"))).score("accuracy"),
+        lambda: ConfusionMatrix(pandas.DataFrame([[2, 1], [0, 1]], list("ab"), list("xy")).to_numpy()).score(
+            "accuracy"
+        ),
+    ],
+    # Metrics
+    "Give one number, or one per label": [
+        lambda: M(3, threshold=[0.5, 0.5]),
+        lambda: result(M(3, threshold=[0.5] * 3, from_logits=True, scores="exact_match"), S, HOT).score("exact_match"),
+    ],
+    "only reads a score": [lambda: C(3)["f1"].update(P, T), lambda: result(C(3)).score("accuracy")],
+    "has no meaning for entities": [
+        lambda: E(["O", "B-A"], keep_samples=True),
+        lambda: result(E(["O", "B-A"], group_by="sample"), [[1, 1, 1, 0]], [[1, 1, 1, 1]]).score("recall"),
+    ],
+    r"as in result\(key\)": [
+        lambda: two_thresholds().result(),
+        lambda: two_thresholds().result("low").score("accuracy"),
+    ],
+    # Limits
+    "Use coarser groups\\.": [
+        limited(per_group, "MAX_GROUPS", 3, lambda: accuracy(groups={"site": range(4)})),
+        limited(per_group, "MAX_GROUPS", 3, lambda: accuracy(groups={"site": [0, 0, 1, 1]})),
+    ],
+    "evaluate the data in parts": [
+        limited(samples, "MAX_SAMPLES", 3, lambda: result(C(3, keep_samples=True), S, ids=range(4))),
+        limited(samples, "MAX_SAMPLES", 3, lambda: result(C(3, keep_mistakes=2), S, ids=range(4)).score("accuracy")),
+    ],
+    "coarser groups with cluster=": [
+        limited(bootstrap, "MAX_ENTRIES", 20, lambda: by_site().interval("accuracy", cluster="site")),
+        limited(
+            bootstrap,
+            "MAX_ENTRIES",
+            20,
+            lambda: inside(many(groups={"site": np.arange(40) // 8}), "accuracy", cluster="site"),
+        ),
+    ],
+    "A dense table of": [lambda: many_classes().to_pandas(), lambda: share_right(many_classes().to_pandas("classes"))],
+    # Results
+    "same names, in the same order": [
+        lambda: result(C(class_names=NAMES)) + result(C(class_names=list("xyz"))),
+        lambda: (result(C(class_names=NAMES)) + result(C(class_names=NAMES))).score("accuracy"),
+    ],
+    "share no class name": [
+        lambda: result(C(class_names=NAMES)).compare(result(C(3))),
+        lambda: result(C(class_names=NAMES)).compare(result(C(class_names=NAMES))).scores["accuracy"].before,
+    ],
+    "Keep them apart": [
+        lambda: result(C(class_names=[*NAMES, "bg"], exclude_from_average="bg")).merge_classes({"bg": "cat"}),
+        lambda: (
+            result(C(class_names=[*NAMES, "bg"], exclude_from_average="bg"))
+            .merge_classes({"cat": "pet"})
+            .score("accuracy")
+        ),
+    ],
+    "counted up to different k": [
+        lambda: result(C(3, scores="top2_recall"), S) + result(C(3, scores="top3_recall"), S),
+        lambda: sum(result(C(3, scores="top2_recall"), S) for _ in range(2)).score("accuracy"),
+    ],
+    "Pass the Score itself": [
+        lambda: ConfusionMatrix.load(result(C(3, scores={"own": ACCURACY})).save("saved.json")).interval("own"),
+        lambda: inside(ConfusionMatrix.load("saved.json"), ACCURACY),
+    ],
+    # Intervals and paired tests
+    "The worst group is picked": [
+        lambda: by_site().interval("accuracy_worst_site"),
+        lambda: inside(by_site(), "accuracy_mean_site"),
+        lambda: inside(by_site().by("site")[0], "accuracy"),
+    ],
+    "Leave cluster out": [
+        lambda: many(groups={"a": np.arange(40) // 4, "b": np.arange(40) // 8}).interval(
+            "accuracy_mean_a", cluster="b"
+        ),
+        lambda: inside(by_site(), "accuracy_mean_site"),
+    ],
+    "resample whole rows": [lambda: masks().interval("accuracy"), lambda: inside(masks(group_by="sample"), "accuracy")],
+    "Evaluate both on the same samples": [
+        lambda: paired(many(ids=range(40)), many(ids=range(1, 41))),
+        lambda: paired(many(ids=range(40)), many(ids=range(40), preds=T.repeat(10))),
+    ],
+    "each id stays with its sample": [
+        lambda: paired(many(ids=range(40)), many(ids=range(39, -1, -1))),
+        lambda: paired(
+            many(ids=range(40)), many(ids=range(39, -1, -1), preds=P.flip(0).repeat(10), target=T.flip(0).repeat(10))
+        ),
+    ],
+    "Samples are paired by id": [
+        lambda: paired(many(ids=[0] * 40), many(ids=[0] * 40)),
+        lambda: paired(many(ids=range(40)), many(ids=range(40))),
+    ],
+    # Runs
+    r"such as metric\.result\(\), or the path": [
+        lambda: mean({"a": [0.75]}),
+        lambda: mean({"a": [many()]}),
+        lambda: mean({"a": [many().save("run.json")]}),
+    ],
+    "Give each run once": [lambda: mean({"a": [many()] * 2}), lambda: mean({"a": [many(), many()]})],
+    "Give every run the same class_names": [
+        lambda: mean({"a": [evaluate(**WORDS), evaluate(**WORDS, class_names=[*NAMES, "owl"])]}),
+        lambda: mean({"a": [evaluate(**WORDS, class_names=[*NAMES, "owl"]) for _ in range(2)]}),
+    ],
+    "Count both alike": [lambda: mean({"a": [many(), weighted()]}), lambda: mean({"a": [weighted(), weighted()]})],
+    r"result\.by\('fold'\)": [
+        lambda: mean({"a": many(groups={"fold": np.arange(40) // 8})}, over="folds"),
+        lambda: mean({"a": many(groups={"fold": np.arange(40) // 8}).by("fold")}, over="folds"),
+    ],
+    "Use the same folds": [
+        lambda: mean({"a": folds(3), "b": folds(2)}, over="folds"),
+        lambda: mean({"a": folds(3), "b": folds(3)}, over="folds"),
+    ],
+    "holds the same samples": [
+        lambda: mean({"a": folds(3, ids=range(40))}, over="folds"),
+        lambda: mean({"a": folds(3, ids=range(40))}, over="seeds"),
+        lambda: mean({"a": [many(ids=range(start, start + 40)) for start in (0, 40, 80)]}, over="folds"),
+    ],
+    "weighted counts do not tell": [
+        lambda: gated(weighted(), weighted()),
+        lambda: gated([weighted(), weighted()], weighted()),
+        lambda: gated(weighted(ids=range(40)), weighted(ids=range(40))),
+    ],
+    "how much pixels or tokens vary": [
+        lambda: gated(masks(), masks()),
+        lambda: gated([masks(), masks()], masks()),
+        lambda: gated(masks(group_by="sample"), masks(group_by="sample")),
+    ],
+    "Count the new runs with group_by": [lambda: gated(by_site(), many()), lambda: gated(by_site(), by_site())],
+}
+
+
+@pytest.mark.parametrize("advice", ADVICE)
+def test_following_the_advice_gives_the_right_accuracy(advice, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    slip, *fixes = ADVICE[advice]
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=advice):
+        slip()
+    assert [fix() for fix in fixes] == pytest.approx([3 / 4] * len(fixes))
