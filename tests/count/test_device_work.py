@@ -120,3 +120,20 @@ def test_lists_of_device_tensors_are_stacked_and_a_stray_target_is_named():
         assert metric.result().counts.equal(torch.eye(3).long())
         with pytest.raises(ValueError, match=r"Move it with target.to\('meta'\)\.$"):
             metric.update(labels.to("meta"), labels, ids=labels)
+        moved = labels.to("meta")
+        with pytest.raises(TypeError, match=r"Pass ids\.long\(\)"):
+            metric.update(moved, moved, ids=moved + 3.0)
+        metric.update(moved, moved, ids=(moved + 3.0).long())
+        assert metric.result().counts.equal(2 * torch.eye(3).long())
+
+
+def test_numba_on_a_device_is_refused_and_auto_then_counts():
+    pytest.importorskip("numba")
+    with Shadowed():
+        metric = ConfusionMetrics(2, backend="numba").to("meta")
+        preds, target = torch.tensor([0, 1]).to("meta"), torch.tensor([0, 0]).to("meta")
+        with pytest.raises(ValueError, match=r"counts on the CPU.*backend='auto'"):
+            metric.update(preds, target)
+        metric.backend = "auto"
+        metric.update(preds, target)
+        assert metric.result().counts.tolist() == [[1, 1], [0, 0]]

@@ -48,8 +48,16 @@ def test_no_new_batch_size_length_or_address_compiles_again(report):
 
 
 def test_triton_on_the_cpu_is_refused_outside_the_interpreter():
-    code = "import torch_confmat as t; t.ConfusionMetrics(3, backend='triton').update([0], [0])"
-    assert "counts on a CUDA device" in run("-c", code, env=COMPILED, check=False)
+    code = """
+import pytest, torch_confmat
+metric = torch_confmat.ConfusionMetrics(2, backend="triton")
+with pytest.raises(ValueError, match="counts on a CUDA device.*backend='auto'"):
+    metric.update([0, 1], [0, 0])
+metric.backend = "auto"
+metric.update([0, 1], [0, 0])
+print(metric.result().counts.tolist())
+"""
+    assert run("-c", code, env=COMPILED).splitlines()[-1] == "[[1, 1], [0, 0]]"
 
 
 def test_launches():

@@ -371,6 +371,28 @@ OTHER_SCORES = {
         ),
         2 * 0.5**12,
     ),
+    "at least 2 are needed. Give class_names": (
+        lambda: evaluate(preds=["cat"] * 4, target=["cat"] * 4),
+        lambda: evaluate(preds=["cat"] * 4, target=["cat"] * 4, class_names=NAMES).score("accuracy"),
+        1,
+    ),
+    "Pass the name that you mean, as a string": (
+        lambda: evaluate(preds=P + 1, target=T + 1).score("recall", of=2),
+        lambda: evaluate(preds=P + 1, target=T + 1).score("recall", of="2"),
+        0.5,
+    ),
+    "Give the class's name as a string": (
+        lambda: evaluate(preds=P + 1, target=T + 1, exclude_from_average=2),
+        lambda: evaluate(preds=P + 1, target=T + 1, exclude_from_average="2").score("recall"),
+        1,
+    ),
+    "of each row, which the result lacks": (
+        lambda: result(B(from_logits=True, curves=True, group_by="site"), Z, Y, groups=0).score("auroc_mean_site"),
+        lambda: result(
+            B(from_logits=True, curves=True, group_by="site", keep_samples=True), Z, Y, groups=0, ids=range(4)
+        ).score("auroc_mean_site"),
+        1,
+    ),
     "Put each class in one group": (
         lambda: result(C(class_names=NAMES)).merge_classes({"pet": ["cat", "dog"], "wild": ["dog", "fox"]}),
         lambda: (
@@ -422,6 +444,23 @@ def test_a_device_gives_the_same_advice(make):
     with pytest.raises(ValueError, match=r"mask=~target\.isnan"):
         make.count(make(2), torch.tensor([1, 0, 1, 1, 0]), GAPS)
     assert make.count(make(2), torch.tensor([1, 0, 1, 1, 0]), GAPS, mask=~GAPS.isnan()).score("accuracy") == 3 / 4
+
+
+def test_a_curve_that_is_asked_for_in_the_place_of_the_axes():
+    pytest.importorskip("matplotlib")
+    found = result(B(from_logits=True, curves=True), Z, [1, 1, 0, 0])
+    with pytest.raises(TypeError, match="pass kind='roc'"):
+        found.plot("roc")
+    _, axes = found.plot(kind="roc")
+    assert metrics.auc(*axes.lines[0].get_data()) == pytest.approx(metrics.roc_auc_score([1, 1, 0, 0], Z))
+
+
+def test_a_label_for_the_matrix():
+    pytest.importorskip("matplotlib")
+    with pytest.raises(ValueError, match="For the matrix, pass title"):
+        result(C(3)).plot(label="Pets")
+    _, axes = result(C(3)).plot(title="Pets")
+    assert "Pets" in axes.get_title() + axes.get_title("left")
 
 
 @pytest.mark.parametrize("spread", [0.001, 1])

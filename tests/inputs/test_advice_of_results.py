@@ -1,15 +1,18 @@
 """Errors of tables, limits, results, intervals and runs that name a fix. Each fix must give a score of 3 in 4."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.classification import BinaryAccuracy
 
-from tests.inputs.test_advice import HOT, NAMES, WORDS, C, E, M, P, S, T, Y, Z, result, table
+from tests.inputs.test_advice import HOT, NAMES, WORDS, B, C, E, M, P, S, T, Y, Z, result, table
 from tests.inputs.test_labels import pandas
-from torch_confmat import ConfusionMatrix, Score, compare_runs, evaluate, fuse
+from torch_confmat import ConfusionMatrix, Score, compare_runs, evaluate, fuse, real_rows
+from torch_confmat._metric import settings as metric_settings
 from torch_confmat._tallies import per_group, samples
 from torch_confmat._uncertainty import bootstrap
 
@@ -99,6 +102,63 @@ def share_right(frame):
     return (frame["recall"] * frame["support"]).sum() / frame["support"].sum()
 
 
+def by_pattern(pattern):
+    many().save("seed_0.json")
+    return mean({"a": Path().glob(pattern)})
+
+
+def plus_its_gain(model, **options):
+    """A model without mistakes, plus what the weaker one gains on it."""
+    runs = compare_runs({"weaker": many(), "perfect": many(preds=T.repeat(10))}, "accuracy", **options)
+    gain = runs.difference(model, "accuracy").difference
+    return 1 + gain if model == "weaker" else 1 - gain
+
+
+def with_threshold(set_before_fuse):
+    original = BinaryAccuracy(0.99)
+    if set_before_fuse:
+        original.threshold = 0.5
+    metrics = fuse({"accuracy": original}, from_logits=True)
+    if not set_before_fuse:
+        metrics["accuracy"].threshold = 0.5
+    return metrics(torch.tensor([2.0, 1, -1, 3]), torch.tensor([1, 1, 0, 0]))["accuracy"].item()
+
+
+def headed(head, scores):
+    return pandas.Series(scores.sigmoid().numpy(), name=head)
+
+
+def spam(preds, positive):
+    return accuracy(
+        preds=preds, target=["spam", "ham", "ham", "ham"], task="binary", positive=positive, from_logits=False
+    )
+
+
+def in_two_batches(second_ids):
+    metric = C(3, group_by="sample")
+    metric.update(P[:2], T[:2], ids=[0, 1])
+    return result(metric, P[2:], T[2:], ids=second_ids).score("accuracy")
+
+
+def over_two_epochs(restart_the_index):
+    loader, metric = DataLoader(TensorDataset(P, T), 2), C(3)
+    for step, batch in enumerate([*loader, *loader]):
+        metric.update(*batch, mask=real_rows(loader, step % len(loader) if restart_the_index else step))
+    return metric.result().score("accuracy")
+
+
+def binary(**settings):
+    return result(B(from_logits=True, keep_samples=True, **settings), Z, Y, ids=range(4))
+
+
+def without_positives():
+    return result(B(from_logits=True, curves=True), [-2.0, -1, 0.5, -3], [0] * 4)
+
+
+def share_of_hits(curve):
+    return np.average(curve.frequency, weights=curve.count)
+
+
 ADVICE = {
     # Tables
     "Rename the columns": [
@@ -136,7 +196,16 @@ ADVICE = {
             "accuracy"
         ),
     ],
+    "Pass that class's score": [
+        lambda: spam(headed("p_ham", -Z), "spam"),
+        lambda: spam(headed("p_spam", Z), "spam"),
+        lambda: spam(headed("p_ham", -Z), "ham"),
+        lambda: spam(headed("p_ham", Z).to_numpy(), "spam"),
+    ],
     # Metrics
+    "Set it before calling fuse": [lambda: with_threshold(False), lambda: with_threshold(True)],
+    "with every batch": [lambda: in_two_batches(None), lambda: in_two_batches([2, 3])],
+    "Count from 0 each epoch": [lambda: over_two_epochs(False), lambda: over_two_epochs(True)],
     "Give one number, or one per label": [
         lambda: M(3, threshold=[0.5, 0.5]),
         lambda: result(M(3, threshold=[0.5] * 3, from_logits=True, scores="exact_match"), S, HOT).score("exact_match"),
@@ -168,8 +237,46 @@ ADVICE = {
             lambda: inside(many(groups={"site": np.arange(40) // 8}), "accuracy", cluster="site"),
         ),
     ],
+    "past the limit of 1 GB. Leave that score out": [
+        limited(metric_settings, "_MOST_TALLY_BYTES", 100, lambda: M(1, from_logits=True, scores=["accuracy", "ece"])),
+        limited(
+            metric_settings,
+            "_MOST_TALLY_BYTES",
+            100,
+            lambda: M(1, from_logits=True, scores="accuracy")(Z[:, None], Y[:, None]),
+        ),
+    ],
     "A dense table of": [lambda: many_classes().to_pandas(), lambda: share_right(many_classes().to_pandas("classes"))],
     # Results
+    "only local paths": [
+        lambda: many().save("s3://bucket/result.json"),
+        lambda: ConfusionMatrix.load(many().save("result.json")).score("accuracy"),
+    ],
+    "are of different kinds": [
+        lambda: paired(binary(), result(C(2, keep_samples=True), Z > 0, Y, ids=range(4))),
+        lambda: paired(binary(), binary()),
+    ],
+    "and the same positive class": [
+        lambda: paired(binary(class_names=["no", "yes"]), binary(class_names=["ham", "spam"])),
+        lambda: paired(binary(class_names=["no", "yes"]), binary(class_names=["no", "yes"])),
+    ],
+    "Merge the targets and predictions before update": [
+        lambda: result(M(3), S > 0, HOT).merge_classes({"either": [0, 1]}),
+        lambda: result(M(1), (S > 0)[:, :2].any(1, True), HOT[:, :2].any(1, True)).score("accuracy"),
+    ],
+    "Name an average": [
+        lambda: many(ids=range(40)).paired_test(many(ids=range(40)), "recall", average=None),
+        lambda: (
+            1
+            + many(ids=range(40))
+            .paired_test(many(ids=range(40), preds=T.repeat(10)), "recall", average="micro")
+            .difference
+        ),
+    ],
+    "Leave `of` out": [
+        lambda: result(C(3, from_logits=True, scores="ece"), S).curve("calibration", of=1),
+        lambda: share_of_hits(result(C(3, from_logits=True, scores="ece"), S).curve("calibration")),
+    ],
     "same names, in the same order": [
         lambda: result(C(class_names=NAMES)) + result(C(class_names=list("xyz"))),
         lambda: (result(C(class_names=NAMES)) + result(C(class_names=NAMES))).score("accuracy"),
@@ -222,6 +329,21 @@ ADVICE = {
         lambda: paired(many(ids=range(40)), many(ids=range(40))),
     ],
     # Runs
+    "check that it matches any": [lambda: by_pattern("run_*.json"), lambda: by_pattern("seed_*.json")],
+    "Rename one": [lambda: mean({1: many(), "1": many()}), lambda: mean({1: many(), "one": many()})],
+    "is the baseline": [
+        lambda: plus_its_gain("weaker"),
+        lambda: plus_its_gain("perfect"),
+        lambda: plus_its_gain("weaker", baseline="perfect"),
+    ],
+    "Leave that score out, or check": [
+        lambda: mean({"a": without_positives()}, ["accuracy", "auroc"]),
+        lambda: mean({"a": without_positives()}),
+    ],
+    "has 2 folds, but": [
+        lambda: mean({"a": list(folds(3).values()), "b": list(folds(2).values())}, over="folds"),
+        lambda: mean({"a": list(folds(3).values()), "b": list(folds(3).values())}, over="folds"),
+    ],
     r"such as metric\.result\(\), or the path": [
         lambda: mean({"a": [0.75]}),
         lambda: mean({"a": [many()]}),
@@ -264,6 +386,6 @@ ADVICE = {
 def test_following_the_advice_gives_the_right_accuracy(advice, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     slip, *fixes = ADVICE[advice]
-    with pytest.raises((TypeError, ValueError, RuntimeError), match=advice):
+    with pytest.raises((AttributeError, IndexError, TypeError, ValueError, RuntimeError), match=advice):
         slip()
     assert [fix() for fix in fixes] == pytest.approx([3 / 4] * len(fixes))

@@ -84,11 +84,16 @@ def main(folder):
         }.items()
     }
 
+    out["sorted names"] = fed(ConfusionMetrics(class_names=sorted("dcba" if odd else "abcd"))).result()
+
     group = dist.new_group([0, world - 1])
     if rank in (0, world - 1):
         grouped = fed(ConfusionMetrics(4, process_group=group))
         out["group"] = grouped.clone().result()
-        out["unpickled group"] = error_of(pickle.loads(pickle.dumps(grouped)).result)
+        unpickled = pickle.loads(pickle.dumps(grouped))
+        out["unpickled group"] = error_of(unpickled.result)
+        unpickled.process_group = group
+        out["group set again"] = unpickled.result()
 
     faulty = ConfusionMetrics(4, on_invalid="warn")
     faulty.update([0], [9 if rank == 1 else 0])
@@ -167,6 +172,7 @@ def test_ranks_with_unlike_settings_all_raise_and_name_the_setting(ranks):
     for out in ranks:
         for name, message in out["unlike"].items():
             assert f"Ranks 0 and 1 differ in {name}" in message
+        assert out["sorted names"].counts.tolist() == ALL
 
 
 def test_the_base_classs_keywords_are_honoured(ranks):
@@ -176,6 +182,7 @@ def test_the_base_classs_keywords_are_honoured(ranks):
         assert out["on step"] == 1 / len(ranks)
     assert ranks[-1]["group"].counts.tolist() == counts_of(share(0, len(ranks)))
     assert "Set metric.process_group again" in ranks[0]["unpickled group"]
+    assert ranks[0]["group set again"].counts.tolist() == counts_of(share(0, len(ranks)))
     assert "Call unsync" in ranks[0]["update inside sync"]
 
 

@@ -201,6 +201,44 @@ def test_a_model_that_raises_halfway_leaves_nothing_for_the_next(tmp_path):
     assert score.result.total == 20
 
 
+def test_with_persistent_workers_the_evaluation_after_a_failure_is_refused_once(tmp_path):
+    score, rows = compute_metrics(ConfusionMetrics(4)), rows_of(PRED[:20], TARGET[:20])
+    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    trainer = trainer_of(tmp_path, score, [None, rows], batch_eval_metrics=True, **workers)
+    failing_batches = iter([False, False, False, True])
+
+    def fail_once(*_):
+        if next(failing_batches, False):
+            raise MemoryError
+
+    trainer.model.register_forward_hook(fail_once)
+    with pytest.raises(MemoryError):
+        trainer.evaluate()
+    with pytest.raises(RuntimeError, match="Evaluate again"):
+        trainer.evaluate()
+    trainer.evaluate()
+    assert score.result.counts.tolist() == expected(TARGET[:20], PRED[:20], 4)
+
+
+def test_of_several_label_columns_one_must_be_named(tmp_path):
+    score = compute_metrics(ConfusionMetrics(4))
+    rows = rows_of([0, 1, 2, 2], [0, 1, 2, 1])
+    with pytest.raises(ValueError, match="Set label_names"):
+        trainer_of(tmp_path, score, label_names=["labels", "input_ids"]).evaluate(rows)
+    assert trainer_of(tmp_path, score, label_names=["labels"]).evaluate(rows)["eval_accuracy"] == 3 / 4
+
+
+def test_a_data_set_without_columns_is_refused_until_it_has_them(tmp_path):
+    sets = {"news": rows_of([0, 1], [0, 0]), "blogs": rows_of([1, 0], [0, 0])}
+    score = compute_metrics(ConfusionMetrics(4, keep_samples=True), ids={"news": ["a", "b"]})
+    trainer = trainer_of(tmp_path, score, [None, sets])
+    with pytest.raises(ValueError, match=r"this evaluation is 'blogs'\. Add its columns"):
+        trainer.evaluate()
+    score.use(ids={"news": ["a", "b"], "blogs": ["x", "y"]})
+    trainer.evaluate()
+    assert [each.mistakes()[0].id for each in score.results[-2:]] == ["b", "x"]
+
+
 def test_each_of_several_data_sets_has_its_own_columns(tmp_path):
     sets = {"news": rows_of([0, 1], [0, 0]), "old_news": rows_of([1, 1, 0], [0, 1, 0])}
     ids, groups = {"news": ["a", "b"], "old_news": ["x", "y", "z"]}, {"news": [1, 2], "old_news": {"site": [3, 3, 4]}}

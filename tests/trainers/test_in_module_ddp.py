@@ -161,6 +161,12 @@ def test_ranks_that_cannot_be_synced_are_refused():
 
     with pytest.raises(RuntimeError, match="only its own share"):
         trainer(strategy=Cores()).validate(Logs(), thirteen())
+    for advised in (
+        {"sync_on_compute": False},
+        {"dist_sync_fn": lambda own, group: [own], "distributed_available_fn": lambda: True},
+    ):
+        (logged,) = trainer(strategy=Cores()).validate(Logs(ConfusionMetrics(3, **advised)), thirteen())
+        assert logged == pytest.approx(sklearns(TARGET, PREDS, "val_"))
 
 
 def test_a_resumed_loader_that_starts_over_loses_no_real_row(tmp_path):
