@@ -205,6 +205,8 @@ def test_with_persistent_workers_the_evaluation_after_a_failure_is_refused_once(
     score, rows = compute_metrics(ConfusionMetrics(4)), rows_of(PRED[:20], TARGET[:20])
     workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
     trainer = trainer_of(tmp_path, score, [None, rows], batch_eval_metrics=True, **workers)
+    if trainer.get_eval_dataloader() is not trainer.get_eval_dataloader():
+        pytest.skip("this transformers makes a new loader for each evaluation, so there is nothing to refuse")
     failing_batches = iter([False, False, False, True])
 
     def fail_once(*_):
