@@ -23,7 +23,7 @@ class LoggedValue(NamedTuple):
     metric: Metric | None  # None for a tensor
     on_epoch: bool
     is_blank: bool  # whether it has no value for the latest step
-    mean: Tensor | None  # of a tensor that is averaged over the epoch, on this rank
+    sum_and_rows: tuple[Tensor, Tensor] | None  # of a tensor that is averaged over the epoch, on this rank
 
 
 def _loop(trainer: Any, stage: str) -> Any:
@@ -67,8 +67,8 @@ def logged_values(trainer: Any) -> list[LoggedValue] | None:
 def _logged_value(entry: Any) -> LoggedValue:
     meta, metric = entry.meta, None if entry.is_tensor else entry.value
     averaged = entry.is_tensor and meta.on_epoch and meta.is_mean_reduction
-    mean = entry.value / entry.cumulated_batch_size if averaged else None
-    return LoggedValue(meta.name, metric, meta.on_epoch, entry._forward_cache is None, mean)
+    sum_and_rows = (entry.value, entry.cumulated_batch_size) if averaged else None
+    return LoggedValue(meta.name, metric, meta.on_epoch, entry._forward_cache is None, sum_and_rows)
 
 
 def logging_step(trainer: Any, stage: str) -> int:

@@ -46,11 +46,12 @@ def warn_of_blank_steps(trainer: Any, run: Run) -> None:
 
 def averaged(trainer: Any, pass_: Pass) -> list[Averaged]:
     unread = [scores for scores in pass_.batch_scores.values() if not scores.pass_was_read]
-    means = [(each.key, each.mean) for each in _logged(trainer, pass_.run) if unread and each.mean is not None]
+    sums = [(each.key, *each.sum_and_rows) for each in _logged(trainer, pass_.run) if unread and each.sum_and_rows]
     others = trainer.world_size > 1
     found = []
-    for key, mean in means:
-        found += [Averaged(key, each) for each in unread if each.have_the_mean(key, float(mean), others)]
+    for key, total, rows in sums:
+        mean = float(total / rows)
+        found += [Averaged(key, each) for each in unread if each.have_the_mean(key, mean, others)]
     for scores in pass_.batch_scores.values():
         scores.forget()
     return found
