@@ -131,7 +131,7 @@ def _count(name: str, batch: Batch, rules: Rules, listed: bool = False) -> _Incr
     if listed:
         slots = torch.cat([reference.locate(part, rules) for part in parts])
         values = None if batch.weight is None else reference.amounts(slots, batch.weight).numpy()
-        return _Increment(slots.numpy(), values, slots[slots < FIRST_CELL].bincount(minlength=FIRST_CELL)[1:].tolist())
+        return _Increment(slots.numpy(), values, reference.faults_among(slots))
     table = np.zeros(rules.slots, rules.dtype)
     for part in parts:
         reference.accumulate(part, rules, torch.from_numpy(table))

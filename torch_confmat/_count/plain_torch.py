@@ -56,7 +56,6 @@ class Backend:
         return score_facts.rivals(scores, actual[:, None], most)
 
     def read_entities(self, tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor]:
-
         return tags.read(tokens, tagging, rules)
 
     def add_values(

@@ -154,3 +154,8 @@ def farthest_from_half(scores: Tensor) -> Tensor:
 
 def along_labels(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 2))
+
+
+def faults_among(slots: Tensor) -> list[int]:
+    """How many positions have each kind of fault. On a device this waits."""
+    return slots[slots < FIRST_CELL].bincount(minlength=FIRST_CELL)[1:].tolist()

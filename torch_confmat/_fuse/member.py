@@ -106,24 +106,28 @@ class Fused(View):
 
     # Reading and forgetting
 
-    @eager
-    def compute(self) -> Any:
-        owner, count = self.owner, self.owner.count_to_read()
+    def _has_rows_to_read(self) -> bool:
+        """Raises if it has had only some of the count's batches."""
+        count = self.owner.count_to_read()
         if self._has_no_rows_of(count):
-            warnings.warn(NOTHING_COUNTED, stacklevel=3)
-            return self._pick(owner.scores_of_nothing())
+            return False
         if count.missed.get(self.name_in_count):
             raise self._out_of_step()
+        return True
+
+    @eager
+    def compute(self) -> Any:
+        owner = self.owner
+        if not self._has_rows_to_read():
+            warnings.warn(NOTHING_COUNTED, stacklevel=3)
+            return self._pick(owner.scores_of_nothing())
         return super().compute() if owner.held_scores is None else self._pick(owner.held_scores)
 
     def result(self) -> ConfusionMatrix:
         """The confusion matrix behind this member."""
-        count = self.owner.count_to_read()
-        if self._has_no_rows_of(count):
+        if not self._has_rows_to_read():
             warnings.warn(NOTHING_COUNTED, stacklevel=2)
             return ConfusionMatrix._of(self.owner.record_of_nothing())
-        if count.missed.get(self.name_in_count):
-            raise self._out_of_step()
         return self.owner.result()
 
     def reset(self) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_confmat._common.layout import FIRST_CELL, NO_CLASS, SKIPPED, Layout
 from torch_confmat._count import fault_messages, reference
-from torch_confmat._fuse.evidence import OfBatch, OfRecord
+from torch_confmat._fuse.evidence import Evidence, OfBatch, OfRecord
 from torch_confmat._fuse.member_values import MemberValues
 from torch_confmat._fuse.translation import OF_SCORES, Counting, Wanted
 from torch_confmat._inputs import check
@@ -42,13 +42,14 @@ class SharedCount(BaseConfusionMetrics[Any]):
     def __init__(self, counting: Counting, members: Mapping[str, Wanted], from_logits: bool | None) -> None:
         of_scores = any(wanted.score in OF_SCORES for wanted in members.values())
         must_know = of_scores or counting.task != "multiclass"
-        arguments: dict[str, Any] = {"scores": _scores_for_the_result(members), "average": "auto"}
-        arguments |= {
+        arguments: dict[str, Any] = {
+            "scores": _scores_for_the_result(members),
+            "average": "auto",
             "num_classes": counting.size,
             "ignore_index": counting.ignore_index,
+            "class_dim": None if counting.task == "binary" else 1,
             "kwargs": dict(counting.sync),
         }
-        arguments |= {"class_dim": None if counting.task == "binary" else 1}
         if must_know:  # without the user's word, `_checked` lets no score through
             arguments["from_logits"] = from_logits if from_logits is not None or not of_scores else True
         if counting.task != "multiclass":
@@ -94,11 +95,12 @@ class SharedCount(BaseConfusionMetrics[Any]):
 
     def _scores_of_batch(self, state: State, rows: Rows | None) -> dict[str, Tensor]:
         ranks = which_ranks.for_a_step(self)
+        evidence: Evidence
         if rows is None or ranks is not None:
-            return self._in_their_dtypes(
-                self._values.of(OfRecord(scoring.record_of_batch(state, rows, ranks)), state.device)
-            )
-        return self._in_their_dtypes(self._values.of(OfBatch(state, rows), state.device))
+            evidence = OfRecord(scoring.record_of_batch(state, rows, ranks))
+        else:
+            evidence = OfBatch(state, rows)
+        return self._in_their_dtypes(self._values.of(evidence, state.device))
 
     def _scores(self, step: Step, loader: int | None) -> dict[str, Tensor]:
         reading, device = self._read(step, loader, self._needs_cells), self._book.device
@@ -132,8 +134,7 @@ class SharedCount(BaseConfusionMetrics[Any]):
         step, _, loader = self._to_feed()
         plan, batch, _ = self._checked(loader.state, False, preds, target, None, None, None, None)
         if plan.rows and loader.state.on_host:
-            found = loader.state.backend.locate(batch, loader.state.rules)
-            faults = found[found < FIRST_CELL].bincount(minlength=FIRST_CELL)[1:].tolist()
+            faults = reference.faults_among(loader.state.backend.locate(batch, loader.state.rules))
             if any(faults):
                 self._refuse(batch, faults, step.is_training)
 
@@ -197,9 +198,7 @@ class WholeRows(SharedCount):
         slots = reference.locate(batch, rules).view(batch.target.shape)
         invalid = (slots > SKIPPED) & (slots < FIRST_CELL)
         if slots.is_cpu and invalid.any():
-            raise ValueError(
-                fault_messages.explain(batch, rules, slots[invalid].bincount(minlength=FIRST_CELL)[1:].tolist())
-            )
+            raise ValueError(fault_messages.explain(batch, rules, reference.faults_among(slots)))
         cells, side = slots - FIRST_CELL, rules.layout.side
         wrong = (cells >= 0) & (cells // side % side != cells % side)
         if rules.multiclass:

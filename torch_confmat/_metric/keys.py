@@ -136,7 +136,7 @@ class KeyViews:
 
     def find(self, key: str, settings: Settings, tracker: Tracker | None) -> OneKey:
         """By its key in `items` or in `compute`, with or without the prefix."""
-        named, bare = self.named(settings, tracker), key.removeprefix(settings.prefix).removesuffix(settings.postfix)
+        named, bare = self.named(settings, tracker), settings.bare_key(key)
         for keys, spelt in ((named, key), (self.by_key, key), (self.by_key, bare), (named, settings.full_key(key))):
             if spelt in keys:
                 return keys[spelt]

@@ -204,6 +204,9 @@ class Settings:
     def full_key(self, key: str) -> str:
         return f"{self.prefix}{key}{self.postfix}"
 
+    def bare_key(self, key: str) -> str:
+        return key.removeprefix(self.prefix).removesuffix(self.postfix)
+
     @cached_property
     def layout(self) -> Layout:
         return Layout("multiclass" if self.task == "entities" else self.task, self.num_classes)

@@ -21,7 +21,7 @@ from torch_confmat._metric.copies import Opening
 from torch_confmat._metric.settings import Settings
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_buffer import RowBuffer
-from torch_confmat._tallies.row_facts import Columns, Request, Rows, as_array, slots, weights
+from torch_confmat._tallies.row_facts import Columns, Rows, as_array, slots, weights
 from torch_confmat._tallies.small_batches import SmallBatches, form_of
 from torch_confmat._tallies.snapshot import Snapshot
 from torch_confmat._tallies.span_errors import span_errors
@@ -66,14 +66,10 @@ class State:
         self.on_host = self.backend.on_host
         self.plans: Plans[Plan] = Plans(self.rules, device)
         self.store = (SparseStore if settings.layout.sparse else DenseStore)(settings.counted_rules, device)
-        self.tallies = self._new_tallies(settings.request) if settings.request.kinds else None
+        self.tallies = RowBuffer(settings.request, self.device, self.backend) if settings.request.kinds else None
         self._forget()
         if start is not None:
             self.absorb(start)
-
-    def _new_tallies(self, request: Request) -> RowBuffer:
-
-        return RowBuffer(request, self.device, self.backend)
 
     def _forget(self) -> None:
         self.wide_rows = False  # whether a row has held several positions
@@ -252,7 +248,8 @@ class State:
         added = self.settings.empty.snapshot() if rows is None else _snapshot(*self._cells_of(rows), False, {})
         if not self.settings.read_by_scores:
             return added
-        tallies = self._new_tallies(replace(self.settings.request, kinds=self.settings.read_by_scores))
+        request = replace(self.settings.request, kinds=self.settings.read_by_scores)
+        tallies = RowBuffer(request, self.device, self.backend)
         if rows is not None:
             tallies.add(rows)
         return added._replace(parts=tallies.read())

@@ -112,4 +112,4 @@ def own_scores(metric: BaseConfusionMetrics[Any]) -> dict[str, float] | None:
     if not isinstance(scores, Mapping):
         scores = {next(iter(settings.names)): scores}
     numbers = {key: float(value) for key, value in scores.items() if torch.as_tensor(value).numel() == 1}
-    return {key.removeprefix(settings.prefix).removesuffix(settings.postfix): each for key, each in numbers.items()}
+    return {settings.bare_key(key): each for key, each in numbers.items()}

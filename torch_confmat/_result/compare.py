@@ -15,7 +15,6 @@ from torch_confmat._uncertainty import paired_tests
 
 
 def compare(after: Record, before: Record, k: int, average: str | None) -> Changes:
-
     if average not in ("auto", "macro", "micro", "weighted"):
         raise ValueError(f"Unknown average {average!r}. Choose from: 'macro', 'micro', 'weighted'.")
     found = changes(before, after, how_many(k), after.parse("f1", average).average or "macro")

@@ -140,5 +140,4 @@ class Groups(Mapping[Key, Any]):
         return plot_groups.draw(self._by_group, self._name(score, "auto", one_number=True).pooled(), ax)
 
     def __repr__(self) -> str:
-
         return group_table.render(self._by_group)

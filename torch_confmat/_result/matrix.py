@@ -397,7 +397,6 @@ class ConfusionMatrix:
         return f"ConfusionMatrix({layout.kind}, shape={layout.shape}, total={text.amount(self.total)})"
 
     def _repr_html_(self) -> str:
-
         return page.embed(self._record)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

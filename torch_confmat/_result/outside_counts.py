@@ -77,7 +77,7 @@ def read_counts(given: Any, names_given: bool) -> Counts:
     else:
         dense = to_tensor("counts", given).cpu()
         layout = _layout(tuple(dense.shape))
-        if layout.size > 2 and not names_given and _ends_in_totals(_widen(dense)) and _is_past_chance(_widen(dense)):
+        if layout.size > 2 and not names_given and _ends_in_totals(wide := _widen(dense)) and _is_past_chance(wide):
             raise ValueError(
                 "The last row and column of counts equal the totals of the others. Drop them, or if they are a class, "
                 f"give {layout.size} class_names."

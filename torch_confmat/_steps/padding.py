@@ -57,30 +57,32 @@ DROPS_TAIL = (
 )
 
 
-def shard_of(loader: Any, ranks: int) -> Shard:
-    def unknown(cause: str) -> Shard:
-        return Shard(doubt=inexact(cause) if ranks > 1 else None)
+def unknown_shard(ranks: int, cause: str) -> Shard:
+    """With one rank there is no padding, and so no doubt."""
+    return Shard(doubt=inexact(cause) if ranks > 1 else None)
 
+
+def shard_of(loader: Any, ranks: int) -> Shard:
     loader = lightning_internals.unwrapped(loader)
     if type(loader).__name__ in ("DataLoaderDispatcher", "SkipDataLoader") or getattr(loader, "skip_batches", None):
-        return unknown("Accelerate dispatches or skips the loader's batches")
+        return unknown_shard(ranks, "Accelerate dispatches or skips the loader's batches")
     if not isinstance(loader, DataLoader):
-        return unknown(f"the loader is a {type(loader).__name__}, not a DataLoader")
+        return unknown_shard(ranks, f"the loader is a {type(loader).__name__}, not a DataLoader")
     if isinstance(loader.dataset, IterableDataset):
-        return unknown("the dataset is iterable, so how it is sharded cannot be seen")
+        return unknown_shard(ranks, "the dataset is iterable, so how it is sharded cannot be seen")
     batches: Any = loader.batch_sampler
     if batches is None:
-        return unknown("the loader has batch_size=None, so its rows cannot be traced to the sampler")
+        return unknown_shard(ranks, "the loader has batch_size=None, so its rows cannot be traced to the sampler")
     dealer = batches if _owner_of_iter(batches) == "accelerate.data_loader.BatchSamplerShard" else None
     batches = batches if dealer is None else dealer.batch_sampler
     if not _iterates_like(batches, BatchSampler):
-        return unknown(f"the batch sampler {type(batches).__name__} may reorder the samples")
+        return unknown_shard(ranks, f"the batch sampler {type(batches).__name__} may reorder the samples")
     if loader.num_workers > 0 and not getattr(loader, "in_order", True):
-        return unknown("the loader has in_order=False, so it may reorder the batches")
+        return unknown_shard(ranks, "the loader has in_order=False, so it may reorder the batches")
 
     sampler = batches.sampler
     if not hasattr(sampler, "__len__"):
-        return unknown(f"the sampler {type(sampler).__name__} has no length")
+        return unknown_shard(ranks, f"the sampler {type(sampler).__name__} has no length")
     if dealer is not None:
         return _dealt_by_accelerate(dealer, len(sampler))
     shard = _of_sampler(sampler, batches.batch_size, ranks)
@@ -95,7 +97,7 @@ def _of_sampler(sampler: Any, batch_size: int, ranks: int) -> Shard:
         cause = (
             f"the data is unsharded as far as can be seen ({type(sampler).__name__}), so every rank may count all of it"
         )
-        return whole._replace(doubt=inexact(cause) if ranks > 1 else None)
+        return whole._replace(doubt=unknown_shard(ranks, cause).doubt)
     if not _iterates_like(sampler, DistributedSampler):
         return whole._replace(doubt=inexact(f"the sampler {type(sampler).__name__} has an order of its own"))
     size = len(sampler.dataset)  # type: ignore[arg-type]

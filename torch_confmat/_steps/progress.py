@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch_confmat._steps import lightning_internals
-from torch_confmat._steps.padding import Shard, inexact, shard_of
+from torch_confmat._steps.padding import Shard, shard_of, unknown_shard
 from torch_confmat._steps.step import Pass, Phase, Step
 
 _STEP_METHODS = {"train": "training_step", "test": "test_step"}
@@ -21,15 +21,13 @@ class Progress:
         given, self.lengths = _loaders_and_lengths(trainer, stage)
         loaders = _flattened(given)
 
-        def unknown(cause: str) -> Shard:
-            return Shard(doubt=inexact(cause) if ranks > 1 else None)
-
         if given is not None and (stage == "train" or len(loaders) == len(self.lengths)):
             self._shards = [shard_of(loader, ranks) for loader in loaders]
         else:
-            self._shards = [unknown("the Trainer does not show its loaders")] * max(1, len(self.lengths))
+            self._shards = [unknown_shard(ranks, "the Trainer does not show its loaders")] * max(1, len(self.lengths))
         # For batches that come with no loader's index.
-        self._joint = self._shards[0] if len(self._shards) == 1 else unknown("each batch combines several dataloaders")
+        combined = unknown_shard(ranks, "each batch combines several dataloaders")
+        self._joint = self._shards[0] if len(self._shards) == 1 else combined
 
         step = getattr(trainer.lightning_module, _STEP_METHODS.get(stage, "validation_step"))
         self._fetches_itself = "dataloader_iter" in inspect.signature(step).parameters

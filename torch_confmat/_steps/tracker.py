@@ -109,10 +109,13 @@ class Tracker:
         self._progress: Progress | None = None  # of the pass under way
         self._averaged: list[logging_slips.Averaged] = []
 
-    def join(self, trainer: Any) -> None:
-        """Starts on a run, which may be under way already."""
+    def _start_on(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
         self._start(Run(None, str(trainer.precision)))
+
+    def join(self, trainer: Any) -> None:
+        """Starts on a run, which may be under way already."""
+        self._start_on(trainer)
         self._catch_up(trainer)
 
     @property
@@ -178,8 +181,7 @@ class Tracker:
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if self._progress is not None or self.trainer is not trainer:  # it has stayed on from another run
-            self._trainer = weakref.ref(trainer)
-            self._start(Run(None, str(trainer.precision)))
+            self._start_on(trainer)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self.run.finished = True
@@ -189,15 +191,18 @@ class Tracker:
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._leave(trainer)
 
+    def _end_passes(self) -> None:
+        self.step, self._progress, self._epoch = Step(self.run), None, None
+
     def _leave(self, trainer: Any) -> None:
         trainer.callbacks = [each for each in trainer.callbacks if each is not self]
-        self.step, self._progress, self._epoch = Step(self.run), None, None
+        self._end_passes()
 
     # Training
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._warn_of_averages()
-        self.step, self._progress, self._epoch = Step(self.run), None, None
+        self._end_passes()
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self.step = self._enter(trainer, "train", anew=True).before_batches()
@@ -217,7 +222,7 @@ class Tracker:
         logging_slips.warn_of_blank_steps(trainer, self.run)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self.step, self._progress, self._epoch = Step(self.run), None, None
+        self._end_passes()
 
     # Validation and testing
 

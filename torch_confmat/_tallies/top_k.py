@@ -20,6 +20,11 @@ def rivals(rows: Rows) -> Tensor:
     return rows.backend.rivals(given, truth, k)
 
 
+def _rank(rows: Rows) -> Tensor:
+    """From 0 for the first to k for all that come after the k-th."""
+    return rivals(rows).long().clamp(max=rows.request.top_k)
+
+
 @dataclass(frozen=True, eq=False)
 class TopK(OfOneFact):
     """How often the actual class came first, second, ... k-th, and then later than that."""
@@ -44,7 +49,7 @@ class TopK(OfOneFact):
 
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
-        return [weighed(rows, rivals(rows).long().clamp(max=rows.request.top_k))]
+        return [weighed(rows, _rank(rows))]
 
     @property
     def k(self) -> int:
@@ -81,8 +86,7 @@ class TopKByClass(Additive):
 
     @classmethod
     def entries(cls, rows: Rows) -> list[Entries]:
-        rank = rivals(rows).long().clamp(max=rows.request.top_k)
-        return [weighed(rows, rank * rows.rules.layout.size + actual(rows))]
+        return [weighed(rows, _rank(rows) * rows.rules.layout.size + actual(rows))]
 
     def by_rank(self, classes: int) -> np.ndarray:
         """Shape (..., k + 1, classes)."""
