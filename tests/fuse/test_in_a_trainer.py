@@ -9,6 +9,7 @@ from torchmetrics import classification as tm
 
 from tests.processes import on_ranks
 from tests.support import noisy_scores
+from tests.trainers import test_in_module
 from tests.trainers.hooked import Hooked, feed, outcome, rows, runner, validated
 from tests.trainers.test_in_module import Logs
 from tests.trainers.test_on_device import NO_WAITS, fit_on_device, of_rank_one, padded
@@ -24,10 +25,7 @@ def fused(**more):
 
 
 def sklearns(size=27, suffix=""):
-    target, preds = TARGET[:size], SCORES[:size].argmax(1)
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(target, preds, average="macro", zero_division=0)
-    scores = {"accuracy": metrics.accuracy_score(target, preds), "precision": precision, "recall": recall, "f1": f1}
-    return {key + suffix: value for key, value in scores.items()}
+    return test_in_module.sklearns(TARGET[:size], SCORES[:size].argmax(1), suffix=suffix)
 
 
 def data(size=27):

@@ -201,27 +201,6 @@ def test_a_model_that_raises_halfway_leaves_nothing_for_the_next(tmp_path):
     assert score.result.total == 20
 
 
-def test_with_persistent_workers_the_evaluation_after_a_failure_is_refused_once(tmp_path):
-    score, rows = compute_metrics(ConfusionMetrics(4)), rows_of(PRED[:20], TARGET[:20])
-    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
-    trainer = trainer_of(tmp_path, score, [None, rows], batch_eval_metrics=True, **workers)
-    if trainer.get_eval_dataloader() is not trainer.get_eval_dataloader():
-        pytest.skip("this transformers makes a new loader for each evaluation, so there is nothing to refuse")
-    failing_batches = iter([False, False, False, True])
-
-    def fail_once(*_):
-        if next(failing_batches, False):
-            raise MemoryError
-
-    trainer.model.register_forward_hook(fail_once)
-    with pytest.raises(MemoryError):
-        trainer.evaluate()
-    with pytest.raises(RuntimeError, match="Evaluate again"):
-        trainer.evaluate()
-    trainer.evaluate()
-    assert score.result.counts.tolist() == expected(TARGET[:20], PRED[:20], 4)
-
-
 def test_of_several_label_columns_one_must_be_named(tmp_path):
     score = compute_metrics(ConfusionMetrics(4))
     rows = rows_of([0, 1, 2, 2], [0, 1, 2, 1])
@@ -281,12 +260,12 @@ def test_with_persistent_workers_a_failed_evaluation_does_not_reach_the_next(tmp
     trainer.model.register_forward_pre_hook(lambda *_: 1 / (next(calls) - 3) and None)
     with pytest.raises(ZeroDivisionError):
         trainer.evaluate()
-    try:
-        trainer.evaluate()
-    except RuntimeError as error:  # some releases make a new loader each time, and then need no second try
-        assert "Evaluate again" in str(error)
-        trainer.evaluate()
+    if trainer.get_eval_dataloader() is trainer.get_eval_dataloader():  # some releases make a new one each time
+        with pytest.raises(RuntimeError, match="Evaluate again"):
+            trainer.evaluate()
+    trainer.evaluate()
     assert [each.total for each in score.results] == [20]
+    assert score.result.counts.tolist() == expected(TARGET[:20], PRED[:20], 4)
 
 
 def test_reordered_rows_are_refused_and_a_wrong_direction_too(tmp_path):
