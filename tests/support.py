@@ -1,4 +1,5 @@
 import json
+import zipfile
 from pathlib import Path
 
 import hypothesis
@@ -59,6 +60,11 @@ def shared(name):
     if not (DATA / name).exists():
         pytest.skip(f"needs ../shared/data/{name}")
     return json.loads((DATA / name).read_text()) if name.endswith(".json") else np.load(DATA / name)
+
+
+def archive(release):
+    """What that release stored. Its `write.py` says what that is."""
+    return zipfile.ZipFile(ROOT / "tests" / "fixtures" / release / "stored.zip")
 
 
 def published(name):

@@ -4,7 +4,7 @@ import importlib.metadata as _metadata
 import typing as _typing
 
 from torch_confmat._compare_runs.runs import Runs, compare_runs
-from torch_confmat._fuse.collection import fuse
+from torch_confmat._fuse.fusing import fuse
 from torch_confmat._metric.binary_and_multilabel import BinaryConfusionMetrics, MultilabelConfusionMetrics
 from torch_confmat._metric.entities import EntityConfusionMetrics
 from torch_confmat._metric.evaluate import evaluate

@@ -11,15 +11,6 @@ from torch.nn.functional import interpolate
 from torch_confmat._inputs.batch import at_least_float32
 from torch_confmat._inputs.tensors import to_tensor
 from torch_confmat._metric.metric import BaseConfusionMetrics
-from torch_confmat._metric.trainer_access import (
-    check_metric,
-    empty_copy,
-    follow,
-    forget_all,
-    own_scores,
-    takes_mask,
-    update_from_anywhere,
-)
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._scores.arguments import NO_DATA
 from torch_confmat._trainers.huggingface import dataset_columns, transformers_internals
@@ -28,6 +19,7 @@ from torch_confmat._trainers.huggingface.transformers_internals import Loop
 from torch_confmat._trainers.shared import logged_values, loggers
 from torch_confmat._trainers.shared.monitors import monitor_of_hugging_face
 from torch_confmat._trainers.shared.reporting import Show
+from torch_confmat._trainers.shared.templates import check_metric, own_scores, update_with_given
 
 __all__ = ["compute_metrics"]
 
@@ -77,7 +69,7 @@ class _ComputeMetrics:
             raise TypeError(f"shift_labels must be True or False, but is {shift_labels!r}.")
         self._shift_labels = shift_labels
         self.results: list[ConfusionMatrix] = []
-        self._metric: Any = empty_copy(metric)
+        self._metric: Any = metric._empty_copy()
         self._class_dim_unset = metric.class_dim is None
         # The Trainer has already gathered every process's samples and removed the padding.
         self._metric.sync_on_compute = False
@@ -141,7 +133,7 @@ class _ComputeMetrics:
                 self._forget()
 
     def _forget(self) -> None:
-        forget_all(self._metric)
+        self._metric._forget_all()
         self._loader, self._columns_in_use, self._rows = None, None, 0
         for columns in self._columns.values():
             columns.rewind()
@@ -154,7 +146,7 @@ class _ComputeMetrics:
         # After the logits, models may return hidden states and attentions.
         preds = to_tensor("predictions", preds[0] if isinstance(preds, tuple) else preds)
         labels = to_tensor("labels", labels)
-        follow(self._metric, preds.device)
+        self._metric.to(preds.device)
         if self._shift_labels:
             preds, labels = _shifted(preds, labels)
         for part in _at_the_labels_size(preds, labels):
@@ -169,14 +161,14 @@ class _ComputeMetrics:
         if mask is not None and metric.soft_targets and labels.shape == preds.shape and metric.threshold is None:
             mask = mask.all(metric.class_dim or -1) if preds.is_floating_point() else mask
         more = columns.next_rows(len(labels), labels[labels != _PADDING]) if columns.matter else {}
-        if mask is not None and not takes_mask(metric):
+        if mask is not None and not metric._filter_kwargs(mask=None):
             if not mask.all():
                 raise TypeError(
                     f"Labels of -100 are left out by a mask, which {type(metric).__name__}.update does not take. Give "
                     "it **kwargs, and pass them on to super().update."
                 )
             mask = None
-        update_from_anywhere(metric, preds, labels, mask=mask, **more)
+        update_with_given(metric, preds, labels, mask=mask, **more)
         self._rows += len(labels)
 
     def _finish(self, columns: Columns, loop: Loop) -> dict[str, float]:
@@ -190,7 +182,7 @@ class _ComputeMetrics:
             warnings.warn(NO_DATA, stacklevel=3)
         scores = logged_values.overall_scores(result)
         scores |= loggers.class_scores(result, (), "", transformers_internals.loggers(trainer))
-        scores |= own_scores(self._metric) or {}
+        scores |= own_scores(self._metric)
         return {f"{self._metric.prefix}{key}{self._metric.postfix}": value for key, value in scores.items()}
 
 

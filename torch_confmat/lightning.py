@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch_confmat._common.extras import missing
-from torch_confmat._metric import trainer_access
 from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._metric.presenting import as_tensors
 from torch_confmat._migrations import sampled_fingerprints
@@ -18,11 +17,11 @@ from torch_confmat._run_folder.evaluations import Evaluation
 from torch_confmat._scores.arguments import NO_DATA, ScoreRef
 from torch_confmat._steps import lightning_internals as internals
 from torch_confmat._steps.logging_slips import is_ours
-from torch_confmat._steps.tracker import tracker_of
+from torch_confmat._steps.tracker import read_logged_values, tracker_of
 from torch_confmat._trainers.lightning.logbook import Logbook
 from torch_confmat._trainers.lightning.step_outputs import Streams, check_stages
 from torch_confmat._trainers.lightning.train_stage import Training
-from torch_confmat._trainers.lightning.tuning import NOT_TUNED, Tuner
+from torch_confmat._trainers.lightning.tuning import NOT_TUNED, Tuner, able_to_tune
 from torch_confmat._trainers.shared import logged_values, loggers
 from torch_confmat._trainers.shared.fingerprint import fingerprint
 from torch_confmat._trainers.shared.monitors import (
@@ -34,6 +33,7 @@ from torch_confmat._trainers.shared.monitors import (
 )
 from torch_confmat._trainers.shared.origin import Origin, Place
 from torch_confmat._trainers.shared.reporting import Reporter, Show, side_job
+from torch_confmat._trainers.shared.templates import check_metric, keys_by_class, own_scores
 
 __all__ = ["ConfusionMatrixCallback"]
 
@@ -105,7 +105,7 @@ class ConfusionMatrixCallback(_Callback):
         report_dir: str | os.PathLike[str] | None = None,
         show: Show | None = None,
     ) -> None:
-        trainer_access.check_metric(metric)
+        check_metric(metric)
         counted = check_stages("stages", True if stages is None else stages)
         if not counted:
             raise ValueError("stages must be some of 'train', 'val' and 'test', but is empty.")
@@ -117,10 +117,10 @@ class ConfusionMatrixCallback(_Callback):
         self._tuner = None
         if tune_threshold is not None:
             self._tuner = Tuner(asked_scores(metric).get(tune_threshold, tune_threshold))
-            templates["val"] = trainer_access.able_to_tune(metric, self._tuner.score)
+            templates["val"] = able_to_tune(metric, self._tuner.score)
         self._template, self._prog_bar, self._verbose = metric, prog_bar, verbose
         self._expects_training = stages is not None and "train" in counted
-        self._per_class = trainer_access.keys_by_class(metric, per_class)
+        self._per_class = keys_by_class(metric, per_class)
         self._drawn, self._draw_every = check_stages("figures", figures), figures_every_n_epochs
         self._keys = Keys(key, name, counted)
         self._streams = Streams(metric, templates, extract)
@@ -202,6 +202,7 @@ class ConfusionMatrixCallback(_Callback):
             self._training.count(batch_idx == 0, outputs, batch)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        read_logged_values(trainer)
         self._training.end_epoch(trainer)
         if self._training.has_counts(trainer):
             self._weights = fingerprint(pl_module) if self._reporter.folder else None
@@ -236,7 +237,7 @@ class ConfusionMatrixCallback(_Callback):
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:  # a device's bad labels are raised now, and not after an epoch of training
             for stream in self._streams["val"]:
-                trainer_access.raise_waiting_faults(stream.metric)
+                stream.metric._counter.raise_waiting_faults()
         else:
             if self._just_resumed and 0 < self._batches_due < math.inf and self._streams.counts("val"):
                 self._streams.warn(
@@ -315,7 +316,7 @@ class ConfusionMatrixCallback(_Callback):
         for series, stream in streams.items():
             if (result := stream.metric.result()).total == 0:
                 warnings.warn(f"{series}: {NO_DATA}", stacklevel=2)
-            own = trainer_access.own_scores(stream.metric)
+            own = own_scores(stream.metric)
             scores[series] = book.enter(series, self._place, fitting, result, own)
             details[series] = self._tune(result, trainer) if stage == "val" and not details else {}
             details[series] |= loggers.class_scores(result, self._per_class, stream.suffix, trainer.loggers)

@@ -1,8 +1,12 @@
-"""A stand-in for an accelerator: meta tensors whose values are worked out in a shadow on the CPU."""
+"""Stand-ins for accelerators: meta tensors whose values are worked out in a shadow on the CPU."""
+
+from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torch_confmat._common import devices
 
 aten = torch.ops.aten
 BETWEEN_DEVICES = (aten._to_copy.default, aten.copy_.default)
@@ -49,3 +53,50 @@ class Shadowed(TorchDispatchMode):
         for output, value in zip(tree_leaves(outputs), tree_leaves(values), strict=True):
             self._shadow(output).copy_(value)
         return outputs
+
+
+class ShadowedMps(Shadowed):
+    """It passes for MPS in this release of torch, and refuses what MPS lacks there or gets wrong."""
+
+    def __init__(self, release="2.8.0"):
+        super().__init__()
+        self._is_old = torch.torch_version.TorchVersion(release) < "2.8"
+        self._patches = [
+            mock.patch.object(devices, "is_mps", lambda device: device.type == "meta"),
+            mock.patch.object(devices, "TORCH_RELEASE", torch.torch_version.TorchVersion(release)),
+        ]
+
+    def __enter__(self):
+        for patch in self._patches:
+            patch.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        for patch in self._patches:
+            patch.stop()
+        return super().__exit__(*error)
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        outputs = super().__torch_dispatch__(function, types, args, kwargs)
+        on_device = [each for each in tree_leaves((args, outputs)) if isinstance(each, torch.Tensor) and each.is_meta]
+        if any(each.dtype == torch.float64 for each in on_device):
+            raise TypeError(f"MPS has no float64, which {function} has used")
+        if on_device and (fault := self._fault(function.overloadpacket.__name__.rstrip("_"), args, kwargs or {})):
+            raise RuntimeError(f"On MPS, {function} {fault}")
+        return outputs
+
+    def _fault(self, name, args, kwargs):
+        dtype = getattr(args[0], "dtype", None) if args else None
+        if name == "add" and kwargs.get("alpha", 1) != 1 and args[1].dtype in (torch.bool, torch.uint8):
+            return "casts alpha to the narrow dtype of its second tensor"
+        if name in ("index_add", "scatter_add") and dtype == torch.int64:
+            return "aborts on int64, or passes it through a narrower dtype"
+        if name in ("index_add", "scatter_add") and dtype.is_floating_point:
+            return torch.are_deterministic_algorithms_enabled() and "is not deterministic for floats"
+        if name.startswith("clamp") and any(isinstance(bound, float) and round(bound, 6) != bound for bound in args):
+            return "keeps only six decimals of a scalar bound"
+        if name == "bucketize" and dtype == torch.bfloat16:
+            return "cannot search bfloat16"
+        if self._is_old and name in ("floor_divide", "remainder") and not dtype.is_floating_point:
+            return "takes integers through float32"
+        return self._is_old and name in ("cummax", "max", "amax") and "is missing, or hides a NaN"

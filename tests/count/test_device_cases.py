@@ -1,33 +1,39 @@
 """What particular devices and tensors need, shown without them."""
 
-import math
-
-import numpy as np
 import pytest
 import torch
-from sklearn.metrics import log_loss
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torchmetrics import MetricCollection
+from torchmetrics.wrappers import ClasswiseWrapper
 
 from tests.count.shadowed import Shadowed
 from tests.processes import run
 from tests.support import expected, noisy_scores
-from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
+from torch_confmat import ConfusionMetrics
 from torch_confmat._common import devices
 from torch_confmat._count import choose_backend, plain_torch
 
 SCORES, TARGET = map(torch.from_numpy, noisy_scores(32, 4))
 
 
-class Calls(TorchDispatchMode):
-    """Lists each operation with its arguments."""
+class Graph(TorchDispatchMode):
+    """Records each operation, to do it again with the same tensors."""
 
     def __init__(self):
         super().__init__()
-        self.seen = []
+        self._calls = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.seen.append((function, args))
-        return function(*args, **(kwargs or {}))
+        outputs = function(*args, **(kwargs or {}))
+        if not function.is_view:
+            self._calls.append((function, args, kwargs or {}, outputs))
+        return outputs
+
+    def replay(self):
+        for function, args, kwargs, outputs in self._calls:
+            for old, new in zip(tree_leaves(outputs), tree_leaves(function(*args, **kwargs)), strict=True):
+                old.copy_(new)
 
 
 class Wrapped(torch.Tensor):
@@ -109,23 +115,35 @@ def test_a_pinned_buffer_is_copied_before_it_is_sent():
     assert sent.tolist() == [1, 1, 1]
 
 
-def test_no_probability_is_clipped_at_a_scalar_that_mps_would_round():
-    preds, target = torch.tensor([1.0, 0.2, 0.7]), torch.tensor([0, 0, 1])
-    with Shadowed(), Calls() as calls:
-        metric = BinaryConfusionMetrics(from_logits=False, scores=["ece", "log_loss"]).to("meta")
-        metric.update(preds.to("meta"), target.to("meta"))
-        loss = metric.compute()["log_loss"].item()
-    bounds = [each for function, args in calls.seen if "clamp" in function.__name__ for each in args[1:]]
-    assert [each for each in bounds if isinstance(each, float) and round(each, 6) != each] == []
-    assert math.isfinite(loss)
-    assert loss == pytest.approx(log_loss(target, preds.numpy()), rel=1e-5)
+@pytest.mark.parametrize("wrap", [lambda metric: metric, ClasswiseWrapper], ids=["plain", "classwise"])
+def test_metrics_that_were_built_on_the_meta_device_count_after_to_empty(wrap):
+    for _ in range(50):  # `to_empty` leaves whatever was in the memory
+        with torch.device("meta"):
+            members = {name: wrap(ConfusionMetrics(4, scores=f"{name}_per_class")) for name in ("f1", "recall")}
+            model = torch.nn.Sequential(torch.nn.Linear(2, 2), MetricCollection(members))
+        collection = model.to_empty(device="cpu")[1]
+        for _ in range(2):
+            collection.update(SCORES, TARGET)
+        assert len(collection.compute_groups) == 2
+        assert collection["f1"].result().counts.tolist() == expected(TARGET, SCORES.argmax(1), 4, [2] * 32)
 
 
-def test_bfloat16_is_not_searched_on_a_device_that_may_not_be_able_to():
-    with Shadowed(), Calls() as calls:
-        metric = ConfusionMetrics(4).to("meta")
-        metric.update(SCORES.bfloat16().to("meta"), TARGET.to("meta"))
-        counts = metric.result().counts.tolist()
-    searched = {args[0].dtype for function, args in calls.seen if "bucketize" in function.__name__}
-    assert searched == {torch.float32, torch.int64}
-    assert counts == expected(TARGET, np.argmax(SCORES.bfloat16().float().numpy(), 1), 4)
+def test_a_replayed_graph_of_pixels_is_not_taken_for_samples(monkeypatch):
+    """A graph is the calls that were made while capturing, on the same memory."""
+    pixels = SCORES.view(2, 16, 4).movedim(2, 1), TARGET.view(2, 16)
+    with Shadowed():
+        metric, batch = ConfusionMetrics(4).to("meta"), [each.to("meta") for each in pixels]
+        metric.update(*batch)
+        with monkeypatch.context() as patch, Graph() as graph:
+            patch.setattr(devices, "is_capturing", lambda device: True)
+            metric.update(*batch)
+
+        metric.reset()
+        graph.replay()
+        assert metric.result().counts.tolist() == expected(TARGET, SCORES.argmax(1), 4)
+        with pytest.raises(ValueError, match="depend on each other"):
+            metric.result().interval("accuracy")
+
+        metric.reset()
+        metric.update(SCORES.to("meta"), TARGET.to("meta"))
+        assert "32 samples" in str(metric.result())

@@ -75,9 +75,9 @@ def test_large_batches_count_right_however_they_are_spread(classes, scored):
 def test_launches_bytes_and_scratch():
     found = measured("bincount")
     most = {"256 x 10": 8, "with `ignore_index` and a mask": 10, "with kept mistakes": 20, "with everything on": 25}
-    most |= {"`forward`, 256 x 10": 45, "`forward`, 256 x 1,000": 45, "the loss of 4,096 x 4,000": 100}
+    most |= {"`forward`, 256 x 10": 20, "`forward`, 256 x 1,000": 30, "the loss of 4,096 x 4,000": 100}
     most |= {
-        "binary `forward`, 256": 45,
+        "binary `forward`, 256": 30,
         "with top-5": 100,
         "with ECE": 100,
         "with the loss": 100,
@@ -96,8 +96,6 @@ def test_only_cuda_is_not_waited_for():
     value, places = torch.zeros(1), [torch.device(name) for name in ("cuda", "mps", "cpu")]
     with Copies():
         assert [devices.send(value, place) for place in places] == [True, False, False]
-    with pytest.raises(ValueError, match="MPS lacks"):
-        devices.check_device(torch.device("mps"), weighted=True)
 
 
 @pytest.mark.parametrize(

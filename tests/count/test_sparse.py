@@ -60,9 +60,7 @@ def test_memory_does_not_grow_with_the_samples():
     metric, labels = ConfusionMetrics(50_000), torch.arange(50_000)
 
     def held():
-        arrays = [
-            value for value in vars(metric._book.latest.loaders[None].state.store).values() if hasattr(value, "nbytes")
-        ]
+        arrays = [value for value in vars(metric._counter.peek().state.store).values() if hasattr(value, "nbytes")]
         return sum(array.nbytes for array in arrays)
 
     for _ in range(3):

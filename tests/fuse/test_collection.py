@@ -8,7 +8,6 @@ import torch
 from sklearn.metrics import confusion_matrix
 from torchmetrics import MeanMetric, MetricCollection
 from torchmetrics import classification as tm
-from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from torchmetrics.wrappers import ClasswiseWrapper, MetricTracker, MinMaxMetric
 
 from tests.count.shadowed import Shadowed
@@ -188,11 +187,24 @@ def test_fusing_twice_changes_nothing(pair):
     assert_same(fuse(pair[0])(*FIRST), pair[1](*FIRST))
 
 
-def test_a_members_arguments_can_be_read_but_not_assigned():
-    member = fuse(members())["top2"]
+def test_a_members_arguments_can_be_assigned_while_it_is_empty():
+    ours = fuse(members())
+    member = ours["top2"]
     assert (member.num_classes, member.top_k, member.average, member.higher_is_better) == (4, 2, "macro", True)
-    with pytest.raises(AttributeError, match="before calling fuse"):
+    ours.update(*FIRST)
+    with pytest.raises(ValueError, match=r"Changing top_k .* Call reset\(\) first"):
         member.top_k = 3
+    assert member.compute() == tm.MulticlassAccuracy(4, top_k=2)(*FIRST)
+    member.reset()
+    member.top_k, member.ignore_index, member.average = 3, 1, "weighted"
+    assert ours(*SECOND)["top2"] == pytest.approx(tm.MulticlassAccuracy(4, 3, "weighted", ignore_index=1)(*SECOND))
+
+
+def test_an_argument_that_is_not_served_makes_it_plain_again():
+    ours = fuse(members())
+    ours["f1"].top_k = 2
+    assert type(ours["f1"]) is tm.MulticlassF1Score
+    assert ours(*FIRST)["f1"] == tm.MulticlassF1Score(4, top_k=2)(*FIRST)
 
 
 # Loops over the members
@@ -204,14 +216,28 @@ def test_the_collection_counts_a_batch_once(pair, counted):
     assert len(counted) == 2
 
 
-@pytest.mark.parametrize(
-    "given", [lambda each: each, torch.Tensor.detach, torch.clone], ids=["the same", "views", "copies"]
-)
-def test_a_loop_counts_a_batch_once(pair, counted, given):
+def test_a_loop_over_the_members(pair):
     for batch in BATCHES:
-        assert_same(*({key: each(*map(given, batch)) for key, each in collection.items()} for collection in pair))
-    assert len(counted) == 3
+        assert_same(*({key: each(*batch) for key, each in collection.items()} for collection in pair))
     assert_same(*(each.compute() for each in pair))
+
+
+def test_members_that_are_empty_join_again(counted):
+    ours = fuse(members())
+    for member in ours.values():
+        member.update(*FIRST)
+        member.compute()
+        member.reset()
+    counted.clear()
+    ours.update(*SECOND)
+    assert len(counted) == 1
+
+
+@pytest.mark.parametrize("way", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_goes_on_sharing(way, counted):
+    (ours := fuse(members())).update(*FIRST)
+    way(ours).update(*SECOND)
+    assert len(counted) == 2
 
 
 def test_a_loop_may_read_and_reset_each_member_in_turn(pair):
@@ -258,17 +284,13 @@ def test_one_member_that_is_reset_starts_afresh_alone():
     assert_same(*(each.compute() for each in pair))
 
 
-def test_a_member_that_misses_a_batch_is_refused_with_the_fix():
-    ours = fuse(members())
-    ours.update(*FIRST)
-    ours["acc"].update(*SECOND)
-    for slip in (ours["f1"].compute, lambda: ours["f1"].update(*THIRD)):
-        with pytest.raises(TorchMetricsUserError, match="Give every member each batch"):
-            slip()
-    for name in ("f1", "top2", "matrix"):
-        ours[name].update(*SECOND)
-    (theirs := MetricCollection(members())).update(*map(torch.cat, zip(FIRST, SECOND, strict=True)))
-    assert_same(ours.compute(), theirs.compute())
+def test_a_member_may_miss_a_batch():
+    pair = fuse(members()), MetricCollection(members(), compute_groups=False)
+    for collection in pair:
+        collection.update(*FIRST)
+        collection["acc"].update(*SECOND)
+        collection.update(*THIRD)
+    assert_same(*(each.compute() for each in pair))
 
 
 # Bad input
@@ -333,7 +355,7 @@ def test_with_several_counts_the_result_takes_a_key():
         from_logits=False,
     )
     ours.update(torch.tensor([0.1, 0.5, 0.9]), torch.tensor([0, 1, 1]))
-    with pytest.raises(ValueError, match=r"result\(key\), from: 'high', 'low'"):
+    with pytest.raises(ValueError, match=r"result\(key\), from: 'val_high', 'val_low'"):
         ours.result()
     assert [ours.result(key).counts[1].tolist() for key in ("low", "val_high")] == [[0, 2], [1, 1]]
 

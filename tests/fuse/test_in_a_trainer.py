@@ -10,10 +10,12 @@ from torchmetrics import classification as tm
 from tests.processes import on_ranks
 from tests.support import noisy_scores
 from tests.trainers import test_in_module
+from tests.trainers.echo import pl
 from tests.trainers.hooked import Hooked, feed, outcome, rows, runner, validated
 from tests.trainers.test_in_module import Logs
 from tests.trainers.test_on_device import NO_WAITS, fit_on_device, of_rank_one, padded
 from torch_confmat import fuse
+from torch_confmat._metric.state import State
 
 SCORES, TARGET = noisy_scores(27, 4)
 
@@ -68,6 +70,61 @@ def with_a_rank_that_has_no_rows():
     return validated(Hooked(step, fused(), val_end=read_and_reset_in_turn), data(26))
 
 
+def with_a_member_for_each_stage():
+    def train_step(module, preds, target, loader):
+        module.metric["train"].update(preds, target)
+
+    def step(module, preds, target, loader):
+        module.metric["val"].update(preds, target)
+
+    def read(module):
+        module.seen = {key: value.item() for key, value in module.metric.compute().items()}
+
+    by_stage = fuse({stage: tm.MulticlassAccuracy(4, average="micro") for stage in ("train", "val")})
+    runner().fit(module := Hooked(step, by_stage, train_step, train_end=read), data(), data(9))
+    return module.seen
+
+
+def with_a_member_that_is_never_logged():
+    module = Hooked(log_one, fused(matrix=tm.MulticlassConfusionMatrix(4)))
+    for _ in range(2):
+        runner().test(module, data(9), verbose=False)
+    return {"rows": module.metric["matrix"].compute().sum().item()}
+
+
+def with_a_rank_that_skips_the_second_epoch():
+    def step(module, preds, target, loader):
+        if module.current_epoch == 0 or module.global_rank == 0:
+            module.metric.update(preds, target)
+
+    def read(module):
+        module.seen = {key: value.item() for key, value in module.metric.compute().items()}
+
+    runner(max_epochs=2).fit(module := Hooked(step, fused(), val_end=read), data(), data(26))
+    return module.seen
+
+
+def with_a_second_read_on_one_rank():
+    def read(module):
+        module.seen = {key: value.item() for key, value in module.metric.compute().items()}
+
+    def again(module):
+        if module.global_rank == 0:
+            read(module)
+
+    runner().fit(module := Hooked(feed, fused(), val_end=read, after_val=again, train_end=again), data(), data())
+    again(module)
+    return module.seen
+
+
+def with_one_metric():
+    def step(module, preds, target, loader):
+        module.metric(preds, target)
+        module.log("f1", module.metric)
+
+    return validated(Hooked(step, fuse(tm.MulticlassF1Score(4))), data())
+
+
 def all_reduces():
     sizes, all_reduce = [], dist.all_reduce
     dist.all_reduce = lambda tensor, **options: sizes.append(tensor.numel()) or all_reduce(tensor, **options)
@@ -104,6 +161,18 @@ PROGRAMS = {
         | {"auroc": metrics.roc_auc_score(TARGET, SHARES, multi_class="ovr"), "exact": sklearns()["accuracy"]}
         | {"top2": metrics.top_k_accuracy_score(TARGET, SCORES)},
     ),
+    "a member for each stage": (
+        with_a_member_for_each_stage,
+        {"train": sklearns()["accuracy"], "val": sklearns(9)["accuracy"]},
+    ),
+    "a member that is never logged": (with_a_member_that_is_never_logged, {"rows": 18}),
+    "a rank that skips an epoch": (
+        with_a_rank_that_skips_the_second_epoch,
+        test_in_module.sklearns(TARGET[:26:2], SCORES[:26:2].argmax(1)),
+    ),
+    "a second read on one rank": (with_a_second_read_on_one_rank, sklearns()),
+    "one metric": (with_one_metric, {"f1": sklearns()["f1"]}),
+    "one collection for both stages": (lambda: after_a_fit(Hooked(log_whole, fused(), feed)), sklearns()),
     "one sync": (all_reduces, {"larger than one number": 1}),
 }
 
@@ -120,6 +189,29 @@ def two_ranks(tmp_path_factory):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_on_two_ranks_the_scores_are_those_of_one_process(two_ranks, name):
     assert [each[name] for each in two_ranks] == [(pytest.approx(PROGRAMS[name][1]), [])] * 2
+
+
+def test_the_second_epoch_still_counts_each_batch_once(monkeypatch):
+    counted, add = [], State.add
+    monkeypatch.setattr(State, "add", lambda *given: counted.append(1) or add(*given))
+    runner(max_epochs=3, num_sanity_val_steps=0).fit(Hooked(log_whole, fused()), data(), data())
+    assert len(counted) == 3 * len(data())
+
+
+def test_a_module_that_has_logged_can_be_exported():
+    class Exported(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.metric = fused()
+
+        def forward(self, scores: torch.Tensor) -> torch.Tensor:
+            return scores.softmax(1)
+
+        def validation_step(self, batch, batch_idx):
+            log_whole(self, *batch, 0)
+
+    validated(module := Exported(), data())
+    assert module.to_torchscript()(torch.tensor(SCORES)).equal(torch.tensor(SCORES).softmax(1))
 
 
 def test_each_step_is_logged_too():

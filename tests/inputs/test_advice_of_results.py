@@ -203,7 +203,7 @@ ADVICE = {
         lambda: spam(headed("p_ham", Z).to_numpy(), "spam"),
     ],
     # Metrics
-    "Set it before calling fuse": [lambda: with_threshold(False), lambda: with_threshold(True)],
+    r"Changing threshold .* Call reset": [lambda: with_threshold(False), lambda: with_threshold(True)],
     "with every batch": [lambda: in_two_batches(None), lambda: in_two_batches([2, 3])],
     "Count from 0 each epoch": [lambda: over_two_epochs(False), lambda: over_two_epochs(True)],
     "Give one number, or one per label": [

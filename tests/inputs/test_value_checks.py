@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import expit, softmax
-from sklearn.datasets import load_diabetes
-from sklearn.metrics import confusion_matrix
+from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.metrics import accuracy_score, confusion_matrix
 
+from tests.count.shadowed import Shadowed
 from torch_confmat import (
     BinaryConfusionMetrics,
     ConfusionMatrix,
@@ -19,7 +20,7 @@ from torch_confmat import (
     evaluate,
 )
 from torch_confmat._inputs.batch import Batch
-from torch_confmat._metric.copies import Opening
+from torch_confmat._metric.first_rows import FirstRows
 
 RIGHT, SLIPS = 1000, 200
 DIABETES = load_diabetes()
@@ -68,6 +69,26 @@ def binary_logits(random):
     logits = small_logits(random, random.choice([4, 16, 64, 256]), 1)[:, 0]
     target = random.random(len(logits)) < expit(logits) if random.random() < 0.5 else labels(random, len(logits), 2)
     feed(BinaryConfusionMetrics(from_logits=True), logits, target, random)
+
+
+def weak_training_run(random):
+    """Logistic regression on weak features, by gradient descent from logits that all lie in [0, 1]."""
+    rows, size = random.choice([8, 64, 256]), random.choice([32, 256])
+    inputs = features(random, rows)
+    inputs = (inputs - inputs.min(0)) / (np.ptp(inputs, axis=0) + 1e-9) / inputs.shape[1]  # so a row sums to 0 to 1
+    truth = random.uniform(-0.5, 0.5) + random.choice([0, 0.5, 1, 3]) * inputs.sum(1)
+    target = random.random(rows) < expit(truth)
+    weights = np.full(inputs.shape[1], random.uniform(0, 0.9))
+    bias, rate = random.uniform(0, 1 - weights[0]), random.choice([0.003, 0.03, 0.3])
+    metric = BinaryConfusionMetrics(from_logits=True, scores="accuracy")
+    for _ in range(8):
+        for batch in np.array_split(random.permutation(rows), -(-rows // size)):
+            logits = inputs[batch] @ weights + bias
+            metric.update(logits, target[batch])
+            errors = expit(logits) - target[batch]
+            weights, bias = weights - rate * errors @ inputs[batch] / len(batch), bias - rate * errors.mean()
+        metric.compute()
+        metric.reset()
 
 
 def binary_probabilities(random):
@@ -164,10 +185,10 @@ def take_for_copies(shares, classes):
     """Raises if two ranks with these rows would be counted once."""
     fingerprints = []
     for preds, target in shares:
-        (opening := Opening()).add(Batch(torch.tensor(preds), torch.tensor(target), None, None))
+        (first_rows := FirstRows()).add(Batch(torch.tensor(preds), torch.tensor(target), None, None))
         counts = confusion_matrix(target, preds.argmax(1) if preds.ndim > 1 else preds, labels=range(classes))
         hits = counts.diagonal()
-        fingerprints.append(opening.fingerprint(np.array([hits, counts.sum(0) - hits, counts.sum(1) - hits]), False))
+        fingerprints.append(first_rows.fingerprint(np.array([hits, counts.sum(0) - hits, counts.sum(1) - hits]), False))
     if fingerprints[0] == fingerprints[1] is not None:
         raise ValueError("taken for copies")
 
@@ -203,7 +224,7 @@ def refused(program, times):
 
 RIGHT_PROGRAMS = [
     *(binary_logits, multilabel_logits, multiclass_logits, short_rows_of_labels, few_of_many_classes),
-    *(classes_on_one_side, small_counts, two_shares),
+    *(classes_on_one_side, small_counts, two_shares, weak_training_run),
 ]
 PLAIN_SLIPS = [
     *(binary_probabilities, multilabel_probabilities, multiclass_probabilities, one_hot_rows, mask_of_255),
@@ -228,11 +249,13 @@ def test_a_weak_network_whose_logits_drift_into_the_unit_interval_trains(seed):
     target = torch.tensor(DIABETES.target > np.quantile(DIABETES.target, 0.38))
     net = torch.nn.Sequential(torch.nn.Linear(2, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1), torch.nn.Flatten(0))
     optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    kept = BinaryConfusionMetrics(from_logits=True)
     for _ in range(30):
         logits = net(inputs)
-        metric = BinaryConfusionMetrics(from_logits=True)  # a new one, so that every epoch is looked at
-        metric.update(logits, target)
-        assert metric.result().counts.tolist() == confusion_matrix(target, logits > 0).tolist()
+        kept.reset()
+        for metric in (kept, BinaryConfusionMetrics(from_logits=True)):  # no earlier epoch has settled a new one
+            metric.update(logits, target)
+            assert metric.result().counts.tolist() == confusion_matrix(target, logits > 0).tolist()
         optimizer.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(logits, target.float()).backward()
         optimizer.step()
@@ -247,12 +270,68 @@ def test_one_score_outside_the_unit_interval_settles_it(make):
     assert make.count(metric, *LOOKS_LIKE_PROBABILITIES).total == 201
 
 
-def test_no_check_fires_after_the_first_pass(make):
+def test_logits_stay_settled_after_a_reset_and_in_a_copy(make):
     metric = make(kind=BinaryConfusionMetrics, from_logits=True)
-    make.count(metric, [0.5], [0])
+    for score in [0.5] * 300 + [-0.5] + [0.5] * 300:
+        metric.update([score], [0])
+    metric.compute()
     metric.reset()
     assert make.count(metric.clone(), *LOOKS_LIKE_PROBABILITIES).total == 200
     assert make.count(metric, *LOOKS_LIKE_PROBABILITIES).total == 200
+
+
+def test_probabilities_are_refused_in_a_later_pass_too(make):
+    metric = make(kind=BinaryConfusionMetrics, from_logits=True)
+    make.count(metric, np.full(300, 0.5), np.arange(300) % 2)
+    metric.reset()
+    with pytest.raises(ValueError, match="from_logits=False"):
+        make.count(metric, *LOOKS_LIKE_PROBABILITIES)
+
+
+def test_one_hot_rows_are_looked_for_only_in_the_first_pass(make):
+    metric, hot = make(3), np.eye(3, dtype=int)[np.arange(30) % 3]
+    make.count(metric, [[0, 2, 1]], [[0, 2, 1]])
+    metric.reset()
+    assert make.count(metric, hot, hot).total == 90
+
+
+def train_with_a_sigmoid(metric, device):
+    """Gives the accuracy of the last epoch, as the metric and scikit-learn have it."""
+    torch.manual_seed(0)
+    inputs, target = map(torch.tensor, load_breast_cancer(return_X_y=True))
+    inputs = ((inputs - inputs.mean(0)) / inputs.std(0)).float()
+    net = torch.nn.Sequential(torch.nn.Linear(30, 1), torch.nn.Flatten(0), torch.nn.Sigmoid())
+    torch.nn.init.zeros_(net[0].weight)
+    optimizer = torch.optim.Adam(net.parameters())
+    for _ in range(10):
+        metric.reset()
+        answers = []
+        for rows in torch.arange(len(target)).split(32):
+            answers.append(shares := net(inputs[rows]))
+            metric.update(shares.to(device), target[rows].to(device))
+            optimizer.zero_grad()
+            torch.nn.functional.binary_cross_entropy(shares, target[rows].float()).backward()
+            optimizer.step()
+        accuracy = metric.compute()["accuracy"].item()
+    return accuracy, accuracy_score(target, torch.cat(answers) > 0.5)
+
+
+def test_a_model_that_ends_in_a_sigmoid_is_refused_once_its_scores_show_it(make):
+    with pytest.raises(ValueError, match="If they have been through a sigmoid or a softmax, pass from_logits=False"):
+        train_with_a_sigmoid(make(kind=BinaryConfusionMetrics, from_logits=True), make.device)
+    ours, theirs = train_with_a_sigmoid(make(kind=BinaryConfusionMetrics, from_logits=False), make.device)
+    assert ours == pytest.approx(theirs)
+    assert ours > 0.9
+
+
+def test_the_check_of_logits_never_waits_for_a_device():
+    with Shadowed() as device:
+        metric = BinaryConfusionMetrics(from_logits=True).to("meta")
+        for _ in range(300):
+            metric.update(*LOOKS_LIKE_PROBABILITIES)
+        assert device.waits == 0
+        with pytest.raises(ValueError, match="from_logits=False"):
+            metric.compute()
 
 
 def test_a_reset_before_any_batch_does_not_end_the_first_pass(make):

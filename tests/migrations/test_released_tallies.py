@@ -3,7 +3,6 @@
 import io
 import json
 import pickle
-import zipfile
 
 import numpy as np
 import pytest
@@ -14,11 +13,11 @@ from sklearn import metrics
 from tests.fixtures.fd66fb7 import cases
 from tests.fixtures.fd66fb7.cases import HOT, IDS, SCORES, SITES, TARGET, WEIGHT
 from tests.fixtures.version_3 import CASES
-from tests.support import ROOT, expected
+from tests.support import archive, expected
 from torch_confmat import ConfusionMatrix, evaluate
 
 LATER = "95ec0bf", "487d6c1"
-RELEASES = {name: zipfile.ZipFile(ROOT / "tests" / "fixtures" / name / "stored.zip") for name in ("fd66fb7", *LATER)}
+RELEASES = {name: archive(name) for name in ("fd66fb7", *LATER)}
 STORED = RELEASES["fd66fb7"]
 SHARES = special.softmax(SCORES.astype(float), 1)
 NORTH = SITES == "north"
@@ -176,12 +175,12 @@ def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
     assert [each.score("f1") for each in saved] == pytest.approx(by_epoch)
 
 
-@pytest.mark.parametrize("release", LATER)
+@pytest.mark.parametrize("release", [*LATER, "578b905"])
 def test_checkpoints_with_fingerprints_and_their_runs_folder(release, tmp_path):
     from tests.fixtures.fd66fb7 import run
     from tests.trainers.echo import Drifting, trainer
 
-    RELEASES[release].extractall(tmp_path)
+    archive(release).extractall(tmp_path)
     truth, logits = HOT[:, 0], SCORES[:, 0]
     by_epoch = [metrics.f1_score(truth, logits + 3 + 2 * epoch > 0) for epoch in range(4)]
 
@@ -210,10 +209,11 @@ def test_a_pickled_key_wrapper_and_table_of_runs():
     assert "0.925" in str(kept["runs"])  # the mean of 18 and 19 in 20
 
 
-def test_a_pickled_callback_goes_on():
+@pytest.mark.parametrize("release", ["487d6c1", "578b905"])
+def test_a_pickled_callback_goes_on(release):
     from tests.trainers.echo import Echo, loader, trainer, truth
 
-    callback = pickle.loads(RELEASES["487d6c1"].read("callback.pickle"))
+    callback = pickle.loads(archive(release).read("callback.pickle"))
     assert callback.results["val_best"].counts.tolist() == truth(13)
     trainer(callback).fit(Echo(), loader(9), loader(7))
     assert callback.results["val"].counts.tolist() == truth(7)

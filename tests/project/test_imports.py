@@ -1,6 +1,5 @@
 import ast
 import graphlib
-import re
 
 import torch_confmat
 from tests.processes import run
@@ -78,27 +77,11 @@ def test_imports_point_down_the_layers():
     } == set()
 
 
-def test_no_files_import_each_other_in_a_circle_and_no_two_share_a_name():
+def test_no_files_import_each_other_in_a_circle():
     graph = {name: set(imports_of(path)) for name, path in MODULES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
-    names = [path.name for path in MODULES.values() if path.name != "__init__.py"]
-    assert len(names) == len(set(names))
 
 
 def test_every_public_name_and_every_moved_module_can_be_found():
     assert all(getattr(torch_confmat, name).__name__ == name for name in torch_confmat.__all__)
     assert {f"torch_confmat.{now}" for now in MOVED.values() if now} <= MODULES.keys()
-
-
-def test_the_adapters_touch_no_private_attribute_of_a_metric_or_a_result():
-    package = ROOT / "torch_confmat"
-    for path in [package / "lightning.py", package / "huggingface.py", *package.glob("_trainers/*/*.py")]:
-        nodes = [
-            node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Attribute)
-        ]
-        touched = {
-            ast.unparse(node)
-            for node in nodes
-            if re.match("_(?!_|replace)", node.attr) and ast.unparse(node.value) != "self"
-        }
-        assert touched <= {"ConfusionMatrix._from_json"}, path

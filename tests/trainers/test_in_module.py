@@ -17,6 +17,7 @@ from tests.support import ODD_NAMES
 from tests.trainers.echo import Echo, dataset, loader, pl, trainer
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score, evaluate, real_rows
 from torch_confmat._common import devices
+from torch_confmat._metric import scoring
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 TARGET, PREDS = [0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2], [0, 0, 0, 1, 2, 1, 1, 0, 1, 2, 0, 2, 1]
@@ -69,8 +70,10 @@ def floats(logged):
 
 @no_warning_of_ours
 def test_log_dict_gives_each_epochs_scores_with_one_compute_and_resets(tmp_path, monkeypatch):
-    computes, compute = [], ConfusionMetrics.compute
-    monkeypatch.setattr(ConfusionMetrics, "compute", lambda self: computes.append(self.prefix) or compute(self))
+    computes, scores_of = [], scoring.scores_of
+    monkeypatch.setattr(
+        scoring, "scores_of", lambda total, settings: computes.append(settings.prefix) or scores_of(total, settings)
+    )
     saver = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val_f1", mode="max")
     module, fit = Logs(), trainer(saver, pl.callbacks.EarlyStopping("val_f1", mode="max"), max_epochs=2)
     fit.fit(module, thirteen(), thirteen())

@@ -1,5 +1,6 @@
 """A real Trainer on the shadowed device. Against the same run without a metric, no step may add a wait."""
 
+import copy
 import importlib
 import os
 
@@ -8,7 +9,7 @@ import torch
 from sklearn import metrics
 from torch.utils.data import DataLoader, DistributedSampler
 
-from tests.count.shadowed import Shadowed
+from tests.count.shadowed import Shadowed, ShadowedMps
 from tests.support import ROOT
 from tests.trainers.echo import Echo, dataset, pl, trainer
 from tests.trainers.test_in_module import Logs, log_whole, of_rows, sklearns
@@ -45,10 +46,22 @@ class WaitsOfSteps(pl.Callback):
 
 
 def fit_on_device(make_module, train, val, *callbacks):
-    """The waits of each step, and what was logged."""
-    with Shadowed() as device:
+    """The waits of each step, and what was logged. Both must be the same on MPS with `deterministic=True`."""
+    found = _fit_on(Shadowed(), make_module, train, val, copy.deepcopy(callbacks), deterministic=False)
+    try:
+        on_mps = _fit_on(ShadowedMps(), make_module, train, val, callbacks, deterministic=True)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert on_mps == (found[0], pytest.approx(found[1]))
+    return found
+
+
+def _fit_on(device, make_module, train, val, callbacks, deterministic):
+    torch.manual_seed(0)
+    with device:
         waits = WaitsOfSteps(device)
-        fit = trainer(*callbacks, waits, accelerator="auto", strategy=OnMeta(), num_sanity_val_steps=0, max_epochs=2)
+        options = {"num_sanity_val_steps": 0, "max_epochs": 2, "deterministic": deterministic}
+        fit = trainer(*callbacks, waits, accelerator="auto", strategy=OnMeta(), **options)
         fit.fit(make_module(), train, val)
         return waits.waits, {key: value.item() for key, value in fit.callback_metrics.items()}
 
@@ -90,10 +103,20 @@ def test_the_module():
     assert {key: logged[key] for key in wanted} == pytest.approx(wanted)
 
 
+def test_a_step_with_many_classes():
+    def step(module, metric, preds, target):
+        as_in_the_docs(module, metric, torch.nn.functional.pad(preds, (0, 124), value=-1), target)
+
+    waits, logged = fit_on_device(lambda: Logs(ConfusionMetrics(128), step), padded(31), padded(23))
+    wanted = of_rank_one(31, "train_") | of_rank_one(23, "val_")
+    assert waits == NO_WAITS
+    assert {key: logged[key] for key in wanted} == pytest.approx(wanted)
+
+
 def test_keys_for_each_class():
-    metric = ConfusionMetrics(4, scores=["f1", "recall"], average=None)
+    settings = {"scores": ["f1", "recall"], "average": None}
     step = lambda module, metric, *batch: (metric(*batch), module.log_dict(metric, on_step=True, on_epoch=True))  # noqa: E731
-    waits, logged = fit_on_device(lambda: Logs(metric, step), padded(31), padded(23))
+    waits, logged = fit_on_device(lambda: Logs(ConfusionMetrics(4, **settings), step), padded(31), padded(23))
     wanted = metrics.recall_score(*(column[1::2] for column in of_rows(23)), average=None)
     assert waits == NO_WAITS
     assert [logged[f"val_recall/{index}"] for index in range(4)] == pytest.approx(wanted.tolist())
@@ -143,3 +166,14 @@ def test_the_digits_example_with_the_triton_kernel_scores_as_scikit_learn(digits
     wanted = sklearns(target, module.network.eval()(images).argmax(1), "val_")
     assert {key: fit.callback_metrics[key].item() for key in wanted} == pytest.approx(wanted)
     assert len(launches) >= 2 * (len(train) + len(val))
+
+
+def test_the_digits_example_with_numba_scores_as_scikit_learn(digits):
+    pytest.importorskip("numba")
+    example, train, val = digits
+    module = example.Classifier()
+    module.train_scores.backend = module.val_scores.backend = "numba"
+    (fit := trainer(max_epochs=2)).fit(module, train, val)
+    images, target = val.dataset[:][:2]
+    wanted = sklearns(target, module.network.eval()(images).argmax(1), "val_")
+    assert {key: fit.callback_metrics[key].item() for key in wanted} == pytest.approx(wanted)

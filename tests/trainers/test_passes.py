@@ -12,6 +12,7 @@ import pytest
 import torch
 import torchmetrics
 from torch.nn.functional import one_hot
+from torch.utils.data import DataLoader
 
 from tests.processes import on_ranks
 from tests.trainers.echo import pl
@@ -185,6 +186,64 @@ def restored_counts_are_kept():
     return module.seen
 
 
+@expects([1, 0.5], on=(1,))
+def rows_that_were_read_outside_the_trainer_end_there():
+    (module := Hooked(val_end=keep_accuracy)).metric.update([0] * 10, [0] * 10)
+    keep_accuracy(module)
+    runner(num_sanity_val_steps=0).fit(module, right(4), rows([0, 0, 1, 1], [0, 1, 0, 1]))
+    return module.seen
+
+
+@expects([1, 0.8])
+def a_prediction_is_a_pass():
+    class Predicting(Hooked):
+        def predict_step(self, batch, batch_idx):
+            self.metric.update(*batch)
+            return batch_idx
+
+    runner(num_sanity_val_steps=0).fit(module := Predicting(val_end=keep_accuracy), right(4), right(6))
+    runner().predict(module, five())
+    keep_accuracy(module)
+    return module.seen
+
+
+@expects([31])
+def a_read_in_the_training_step_does_not_change_what_reset_does():
+    def step(module, preds, target, loader):
+        module.metric.update(preds, target)
+        module.metric.compute()
+
+    module = Hooked(train_step=step, val_start=lambda module: module.metric.reset(), train_end=keep_total)
+    runner(num_sanity_val_steps=0).fit(module, right(31), wrong(7))
+    return module.seen
+
+
+class Reading(pl.Callback):
+    """A callback of the user's, whose hooks come before the tracker's."""
+
+    def on_validation_start(self, trainer, module):
+        module.metric.reset()
+
+    def on_validation_batch_start(self, trainer, module, batch, batch_idx, dataloader_idx=0):
+        module.early.update(*batch)
+
+    def on_validation_batch_end(self, trainer, module, outputs, batch, batch_idx, dataloader_idx=0):
+        module.metric.update(*batch)
+
+    def on_validation_epoch_end(self, trainer, module):
+        module.seen += [module.metric["accuracy"].compute().item(), module.early.result().total]
+
+    def on_train_epoch_end(self, trainer, module):
+        keep_total(module)
+
+
+@expects([0.4, 10, 9] * 2)
+def a_callback_feeds_and_reads_the_metric():
+    (module := Hooked(None, train_step=feed)).early = ConfusionMetrics(2)
+    runner(Reading(), max_epochs=2, num_sanity_val_steps=0).fit(module, right(9), [five(), wrong(5)])
+    return module.seen
+
+
 @expects([9, 18])
 def outside_a_trainer_only_reset_forgets():
     validated(module := Hooked(val_end=keep_total), right(9))
@@ -246,6 +305,31 @@ def a_formula_of_a_metric_is_logged_for_each_loader():
         module.log("error", module.metric)
 
     return validated(Hooked(step, 1 - ConfusionMetrics(2, scores="accuracy")), [right(7), wrong(5)])
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+class Overstated(Stream):
+    def __len__(self):
+        return 50
+
+
+@expects({"score/dataloader_idx_0": 0.8, "score/dataloader_idx_1": 0}, on=(1,))
+def streams_that_end_before_their_limit():
+    loaders = [DataLoader(Stream(each), batch_size=None) for each in (five(), wrong(5))]
+    return validated(Hooked(feed_and_log), loaders, limit_val_batches=100)
+
+
+@expects({"score/dataloader_idx_0": 0.8, "score/dataloader_idx_1": 0}, on=(1,))
+def loaders_that_overstate_their_length():
+    loaders = [DataLoader(Overstated(each), batch_size=None) for each in (five(), wrong(5))]
+    return validated(Hooked(feed_and_log), loaders)
 
 
 @expects(7 / 12)
@@ -559,7 +643,7 @@ def log_the_batchs_score(module, preds, target, loader):
     module.log_dict(module.metric(preds, target), sync_dist=True)
 
 
-@expects(None, "'accuracy' is logged as the mean of each batch's score", on=(1, 2))
+@expects(None, "'f1' is logged as the mean of each batch's score", on=(1, 2))
 def batch_scores_that_are_averaged():
     validated(Hooked(log_the_batchs_score), unlike_batches())
 
@@ -573,13 +657,30 @@ def running_scores_that_are_averaged():
     validated(Hooked(step), unlike_batches())
 
 
-@expects(None, "'accuracy' is logged as the mean", on=(1,))
+@expects(None, "'f1' is logged as the mean", on=(1,))
 def averaged_scores_are_warned_of_after_the_sanity_check():
     def stop(module):
         raise RuntimeError("training has begun")
 
     with pytest.raises(RuntimeError, match="training has begun"):
         runner().fit(Hooked(log_the_batchs_score, train_start=stop), right(4), unlike_batches())
+
+
+def log_the_batchs_accuracy(module, preds, target, loader):
+    module.log("accuracy", module.metric(preds, target)["accuracy"], sync_dist=True)
+
+
+@expects(15 / 18, on=(1, 3))
+def a_mean_of_batch_scores_that_is_the_epochs_score():
+    return validated(Hooked(log_the_batchs_accuracy), unlike_batches())["accuracy"]
+
+
+@expects(None, "'accuracy' is logged as the mean", on=(1,))
+def batch_accuracies_that_are_not_weighed_by_their_rows():
+    def step(module, preds, target, loader):
+        module.log("accuracy", module.metric(preds, target)["accuracy"], batch_size=1)
+
+    validated(Hooked(step), five())
 
 
 @expects(29 / 35)
@@ -625,7 +726,7 @@ def a_logged_metric_that_is_reset_too_early():
 
 
 def main(folder):
-    return {name: outcome(program) for name, (program, _, _, on) in PROGRAMS.items() if ranks() in on}
+    return {name: outcome(PROGRAMS[name][0]) for name in (folder / "chosen").read_text().split()}
 
 
 SETUPS = [(1, "lightning.pytorch"), (2, "lightning.pytorch"), (3, "lightning.pytorch")]
@@ -633,15 +734,20 @@ SETUPS += [(1, "pytorch_lightning"), (2, "pytorch_lightning"), (3, "pytorch_ligh
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(request, tmp_path_factory):
+    """Starting the ranks takes longer than a program, so they run all the chosen programs of a setup in one go."""
     found = {}
+    chosen = [item.callspec.params for item in request.session.items if item.function is test_program]
 
     def of(count, package):
         pytest.importorskip(package)
         if (count, package) not in found:
             found[count, package] = None  # so that a run that fails is not tried for every program
             env = None if package == pl.__name__ else {"LIGHTNING_PACKAGE": package}
-            found[count, package] = on_ranks(count, __name__, tmp_path_factory.mktemp("ranks"), env=env)
+            folder = tmp_path_factory.mktemp("ranks")
+            names = [case["name"] for case in chosen if (case["count"], case["package"]) == (count, package)]
+            (folder / "chosen").write_text("\n".join(names))
+            found[count, package] = on_ranks(count, __name__, folder, env=env)
         return found[count, package]
 
     return of

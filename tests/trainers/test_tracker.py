@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 import torch
+import torchmetrics
 from torch.utils.data import DataLoader, DistributedSampler
 
 from tests.processes import run
@@ -12,7 +13,7 @@ from tests.trainers.echo import pl, trainer
 from tests.trainers.hooked import Hooked, feed, feed_and_log, keep_total, outcome, right, rows, validated, wrong
 from torch_confmat import ConfusionMetrics
 from torch_confmat._steps.padding import Shard
-from torch_confmat._steps.step import DataParallel, Pass, Run, Step
+from torch_confmat._steps.step import DataParallel, Pass, Step, TrainerRun
 from torch_confmat._steps.tracing import Trace
 
 
@@ -35,6 +36,46 @@ def test_the_callbacks_are_the_users_again_after_a_run():
     )
     assert not [each for each in (*given, *fit.callbacks) if "torch_confmat" in type(each).__module__]
     assert fit.callbacks[0] is given[0]
+
+
+def test_the_users_callbacks_keep_their_places_during_a_run(tmp_path):
+    given = [pl.callbacks.Timer(), pl.callbacks.ModelCheckpoint(tmp_path)]
+    module = Hooked(val_end=lambda module: module.seen.append(module.trainer.callbacks[:2]))
+    trainer(*given).fit(module, right(4), right(4))
+    assert module.seen == [given, given]
+
+
+def test_a_read_in_the_modules_teardown_brings_no_tracker_back():
+    class Reading(Hooked):
+        def teardown(self, stage):
+            keep_total(self)
+
+    (check := trainer()).validate(module := Reading(), right(5), verbose=False)
+    assert (module.seen, check.callbacks) == ([5], [])
+
+
+def test_a_run_after_one_that_failed_in_a_hook():
+    def fail(module):
+        del module.hooks["val_end"]
+        raise RuntimeError("in a hook")
+
+    module = Hooked(feed_and_log, val_end=fail)
+    with pytest.raises(RuntimeError, match="in a hook"):
+        validated(module, right(4))
+    assert validated(module, [right(3), wrong(3)]) == {"score/dataloader_idx_0": 1, "score/dataloader_idx_1": 0}
+
+
+def test_another_metric_that_is_made_during_the_run_can_be_logged():
+    class Late(Hooked):
+        def on_test_epoch_start(self):
+            self.late = torchmetrics.classification.BinaryAccuracy()
+
+    def step(module, preds, target, loader):
+        module.late.update(preds, target)
+        module.log("late", module.late)
+
+    (module := Late(step)).metric.keys()
+    assert trainer().test(module, wrong(4), verbose=False) == [{"late": 0}]
 
 
 def test_a_checkpoint_gains_no_key(tmp_path):
@@ -134,6 +175,7 @@ def test_the_learning_rate_finders_trial_reaches_no_score(tmp_path):
     fit = trainer(limit_val_batches=0, default_root_dir=tmp_path)
     module.hooks, hooks = {}, module.hooks
     assert len(pl.tuner.Tuner(fit).lr_find(module, right(60), num_training=25).results["lr"]) == 25
+    assert fit.callbacks == []
     module.hooks = hooks
     fit.fit(module, right(60))
     assert module.seen == [60]
@@ -143,15 +185,6 @@ def test_barebones():
     module = Hooked(val_end=keep_total)
     pl.Trainer(barebones=True, max_epochs=2, accelerator="cpu").fit(module, right(4), right(7))
     assert module.seen == [7, 7]
-
-
-def test_a_prediction_is_counted_as_outside_a_trainer():
-    class Predicting(Hooked):
-        def predict_step(self, batch, batch_idx):
-            self.metric.update(*batch)
-
-    trainer().predict(module := Predicting(), right(5), return_predictions=False)
-    assert module.metric.result().total == 5
 
 
 def sharded(loader):
@@ -187,8 +220,8 @@ def test_a_check_of_logging_that_cannot_be_made_says_so(monkeypatch):
 
 @pytest.mark.parametrize(("updates", "repeats"), [([2], {3}), ([1, 1], {3}), ([1], None), ([4], None)])
 def test_a_step_can_be_made_without_a_trainer(updates, repeats):
-    run_ = Run(DataParallel(2))
-    first = Step(run_, Pass("val", run_), "in a step", shards=(Shard(2, 4, 1, 1),))
+    run_ = TrainerRun()
+    first = Step(run_, Pass("val", run_, ranks=DataParallel(2)), "in a step", shards=(Shard(2, 4, 1, 1),))
     (trace := Trace()).add(first, torch.zeros(2))
     for count in updates:
         trace.add(first._replace(position=1, padded=True), torch.zeros(count))

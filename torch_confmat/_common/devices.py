@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 from torch.torch_version import TorchVersion
 
+TORCH_RELEASE = TorchVersion(torch.__version__)
+
 
 def is_host(device: torch.device) -> bool:
     """Whether values can be read without waiting, so that a batch can be checked before it is counted."""
@@ -38,18 +40,19 @@ def zeros(size: int, weighted: bool, device: torch.device) -> Tensor:
         return torch.zeros(size, dtype=torch.float64 if weighted else torch.int64, device=device)
 
 
-def check_device(device: torch.device, weighted: bool, entities: bool = False) -> None:
-    if device.type != "mps":
-        return
-    if weighted:
-        raise ValueError(
-            "Weighted counts are float64, which MPS lacks. Keep this metric on the CPU, outside the module that you "
-            "move, and give it preds.cpu() and target.cpu()."
-        )
-    if TorchVersion(torch.__version__) < "2.5":
-        raise ValueError("On MPS, torch before 2.5 hides NaN scores. Upgrade torch, or keep the metric on the CPU.")
-    if entities and TorchVersion(torch.__version__) < "2.8":
-        raise ValueError("On MPS, entities need the cummax of torch 2.8. Upgrade torch, or keep the metric on the CPU.")
+def is_mps(device: torch.device) -> bool:
+    return device.type == "mps"
+
+
+def counting_device(device: torch.device, weighted: bool) -> torch.device:
+    """Where a metric on this device keeps its counts. That is the host wherever MPS could not count rightly.
+
+    MPS has no float64 for weights. Before torch 2.8 it divides integers as float32, hides NaN scores from `max`, and
+    has no `cummax`.
+    """
+    if is_mps(device) and (weighted or TORCH_RELEASE < "2.8"):
+        return torch.device("cpu")
+    return device
 
 
 def is_capturing(device: torch.device) -> bool:

@@ -1,4 +1,4 @@
-"""The one look up the call stack. A Trainer tells a metric nothing of itself, so this is how the two first meet."""
+"""The looks up the call stack. A Trainer tells a metric nothing of itself, so this is how the two first meet."""
 
 import sys
 from types import FrameType
@@ -23,3 +23,11 @@ def running_trainer(*modules: str) -> Any:
                 return trainer
         frame = frame.f_back
     return None
+
+
+def is_within(function: str) -> bool:
+    """Whether a function of this name is running further up."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != function:
+        frame = frame.f_back
+    return frame is not None

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._common.devices import widest_float
 from torch_confmat._common.layout import FIRST_CELL, Layout
 from torch_confmat._count import scatter
 
@@ -38,8 +37,8 @@ def of_slots(slots: Tensor, weights: Tensor | None, layout: Layout) -> Tensor:
     """The same for multiclass positions, without making their matrix. `weights` are 0 where nothing was counted."""
     cells = (slots - FIRST_CELL).clamp_(min=0)  # what was left out adds nothing to cell 0
     actual, predicted = cells // layout.side, cells % layout.side
-    if weights is None:
-        weights = torch.ge(slots, FIRST_CELL, out=torch.empty_like(slots, dtype=widest_float(slots.device)))
+    if weights is None:  # as integers, since deterministic mode refuses to scatter floats on MPS
+        weights = torch.ge(slots, FIRST_CELL, out=torch.empty_like(slots, dtype=torch.int32))
         wrong = torch.ne(actual, predicted, out=torch.empty_like(weights))
     else:
         wrong = weights * (actual != predicted)

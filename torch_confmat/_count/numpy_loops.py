@@ -1,5 +1,6 @@
 """The `bincount` back end's shortcut for valid batches on the CPU, where NumPy's loops are quicker than torch's."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch_confmat._common.layout import (
 )
 from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import (
+    HALVES,
     HIGHEST_PROBABILITY,
     LOWEST_PROBABILITY,
     Batch,
@@ -57,8 +59,26 @@ def accumulate(batch: Batch, rules: Rules, table: np.ndarray) -> bool:
 
 
 def adder(batch: Batch, rules: Rules) -> Callable[[Batch, Tensor], bool]:
-    """Prepares `accumulate` for this form of batch."""
-    return lambda batch, table: accumulate(batch, rules, table.numpy())
+    """Prepares `accumulate` for this form of batch. A few plain rows take a way with fewer calls."""
+    preds, target, mask, _ = batch
+    plain = preds.ndim == 2 and batch.has_class_axis and preds.dtype not in HALVES and target.dtype == torch.int64
+    if not (plain and mask is None and rules.ignore_index is None and max(preds.numel(), rules.slots) < _FEW):
+        return lambda batch, table: accumulate(batch, rules, table.numpy())
+    shape = rules.layout.shape
+
+    def add(batch: Batch, table: Tensor) -> bool:
+        scores = batch[0].numpy()
+        if not scores.item(scores.argmin()) > -math.inf:
+            return accumulate(batch, rules, table.numpy())
+        try:
+            cells = np.ravel_multi_index((batch[1].numpy(), scores.argmax(1)), shape)
+        except ValueError:  # a target is out of range
+            return False
+        counts = table.numpy()[FIRST_CELL:]
+        counts += np.bincount(cells, minlength=len(counts))
+        return True
+
+    return add
 
 
 def copy_if_surely_valid(batch: Batch, rules: Rules) -> Batch | None:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._common import layout
+from torch_confmat._common import devices, layout
 from torch_confmat._common.layout import FIRST_CELL, SKIPPED
 from torch_confmat._count import scatter
 from torch_confmat._inputs.batch import HIGHEST_PROBABILITY, LOWEST_PROBABILITY, Batch, Rules, at_least_float32
@@ -82,8 +82,8 @@ def locate(batch: Batch, rules: Rules) -> Tensor:
 
 def accumulate(batch: Batch, rules: Rules, table: Tensor) -> None:
     classes = rules.layout.size
-    unusual = batch.target.is_floating_point() or rules.weighted or rules.multiclass_probabilities or table.is_mps
-    plain = batch.has_class_axis and table.ndim == 1 and not unusual
+    unusual = batch.target.is_floating_point() or rules.weighted or rules.multiclass_probabilities
+    plain = batch.has_class_axis and table.ndim == 1 and not unusual and not devices.is_mps(table.device)
     if plain and scatter.fits_lanes(3 * (classes + 4) * classes, batch.target.numel()):
         _accumulate_pixels(batch, rules, table)
     else:

@@ -3,6 +3,7 @@
 In a real mask nearly every pixel falls in one slot, so a large batch is first spread over many addresses.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -18,7 +19,7 @@ _MOST_PER_LANE = 2**31 - 1
 def add(table: Tensor, slots: Tensor, amounts: Tensor) -> None:
     """Adds `amounts` at `slots`. There is one amount for each slot, or a lone 1 of the table's dtype."""
     slots, amounts = slots.reshape(-1), amounts.reshape(-1) if amounts.ndim else amounts
-    if table.is_mps and not table.is_floating_point():
+    if table.dtype == torch.int64 and devices.is_mps(table.device):
         _add_on_mps(table, slots, amounts)
     elif len(slots) < LARGE or devices.is_host(table.device):
         table.scatter_add_(0, slots, amounts.expand(slots.shape))
@@ -26,6 +27,15 @@ def add(table: Tensor, slots: Tensor, amounts: Tensor) -> None:
         table += sum_in_lanes(len(table), slots, amounts if amounts.ndim else None)
     else:
         _add_by_leaders(table, slots, amounts)
+
+
+def add_from_host(table: Tensor, slots: np.ndarray, amounts: np.ndarray) -> None:
+    """Adds sums that were counted elsewhere."""
+    places, sums = torch.tensor(slots, device="cpu").long(), torch.tensor(amounts, device="cpu").to(table.dtype)
+    if devices.is_mps(table.device):  # its scatter may pass int64 through int32
+        table += devices.send(torch.zeros_like(table, device="cpu").scatter_add_(0, places, sums), table.device)
+    else:
+        table.scatter_add_(0, devices.send(places, table.device), devices.send(sums, table.device))
 
 
 def fits_lanes(size: int, positions: int) -> bool:

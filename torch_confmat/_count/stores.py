@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._common.devices import is_host, refuse_graph_capture, send, zeros
+from torch_confmat._common.devices import is_host, refuse_graph_capture, zeros
 from torch_confmat._common.layout import FIRST_CELL, coalesce, occupied
-from torch_confmat._count import reference
+from torch_confmat._count import reference, scatter
 from torch_confmat._inputs.batch import Rules
 
 _MIN_PENDING = 1 << 16
@@ -37,12 +37,7 @@ class DenseStore:
 
     def add_sums(self, slots: np.ndarray, sums: np.ndarray) -> None:
         """Adds the counts of another store."""
-        places, amounts = torch.tensor(slots, device="cpu"), torch.tensor(sums, device="cpu")
-        device = self.table.device
-        if device.type == "mps":  # its scatter may pass int64 through int32
-            self.table += send(torch.zeros_like(self.table, device="cpu").scatter_add_(0, places, amounts), device)
-        else:
-            self.table.scatter_add_(0, send(places, device), send(amounts, device))
+        scatter.add_from_host(self.table, slots, sums)
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         return occupied_in(self.table)

@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,52 +11,104 @@ from torchmetrics.classification import BinaryMatthewsCorrCoef
 from torchmetrics.functional import classification
 
 from torch_confmat._common.devices import send
-from torch_confmat._fuse.evidence import Evidence
-from torch_confmat._fuse.ratios import RATIOS, Ratios, counts_by_class, counts_of_top_k
-from torch_confmat._fuse.translation import Wanted
+from torch_confmat._common.layout import Layout
+from torch_confmat._fuse.counted import AllBatches, Counted
+from torch_confmat._fuse.translation import AREAS, SHARES, Counting, MemberScore, Task
 from torch_confmat._inputs.batch import Rules
-from torch_confmat._scores.averaging import Policy, decisions, divide
+from torch_confmat._scores.averaging import Policy, Ratio, decisions, divide
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.score_rows import ClassRatio
 from torch_confmat._scores.score_table import SCORES
+from torch_confmat._scores.shares import Share, Shares
+from torch_confmat._scores.sums import Sums, library_of
 from torch_confmat._tallies.exact_match import ExactMatch
 from torch_confmat._tallies.top_k import TopKByClass
 
 _NORMALIZED_OVER = {"true": (-1,), "pred": (-2,), "all": (-2, -1)}
 
 
+def share_of(score: MemberScore, layout: Layout, ignore_index: int | None) -> Share:
+    """For one of `SHARES`: its ratio, and how torchmetrics averages that."""
+    multiclass, binary = layout.kind == "multiclass", layout.kind == "binary"
+    ratio: Any
+    if score.name in ("accuracy", "hamming"):
+        ratio = functools.partial(_share_of_decisions, multiclass, score.name == "accuracy")
+    else:
+        row = SCORES[score.name]
+        assert isinstance(row, ClassRatio)
+        ratio = row.ratio
+    policy = Policy(
+        1.0 if score.name == "hamming" else score.zero_division,  # it is one minus an accuracy, whose 0/0 is 0
+        score.beta,
+        ignore_index if multiclass and ignore_index in range(layout.size) else None,
+        (0,) if binary else (),  # an average without the negative class is the positive class's score
+        conventions="its Jaccard index" if score.name == "iou" else "torchmetrics",
+    )
+    return Share(ratio, "macro" if binary else score.average, policy)
+
+
+def _share_of_decisions(multiclass: bool, of_right: bool, sums: Sums, beta: float) -> Ratio:
+    """A class's accuracy is its recall, and a label's is its share of right decisions."""
+    right, wrong = (sums.tp, sums.fn) if multiclass else (sums.tp + sums.tn, sums.fp + sums.fn)
+    return right if of_right else wrong, right + wrong
+
+
 class MemberValues:
-    def __init__(self, members: Mapping[str, Wanted], rules: Rules) -> None:
-        self._rules = rules
-        alike: dict[tuple[int, str | None], dict[str, Wanted]] = {}
-        for name, wanted in members.items():
-            if wanted.score in RATIOS:
-                alike.setdefault((wanted.top_k, wanted.average), {})[name] = wanted
-        self._ratios = [(top_k, Ratios(each, average, rules)) for (top_k, average), each in alike.items()]
-        self._others = {name: wanted for name, wanted in members.items() if wanted.score not in RATIOS}
-        self.need_only_sums = not self._others and all(top_k == 1 for top_k, _ in self._ratios)
+    """Of members that count alike."""
 
-    def of_sums(self, sums: Any, device: torch.device, evidence: Evidence | None = None) -> dict[str, Tensor]:
-        """The ratios. Only those of top-k need `evidence`."""
-        values: dict[str, Tensor] = {}
-        plain = counts_by_class(sums, self._rules)
-        for top_k, ratios in self._ratios:
-            counts = plain
-            if top_k > 1 and evidence is not None:
-                counts = counts_of_top_k(evidence.tally(TopKByClass).reshape(-1, self._rules.layout.size), top_k)
-            values.update(zip(ratios.names, _each_as_float32(ratios.values(counts), device), strict=True))
-        return values
+    def __init__(self, scores: tuple[MemberScore, ...], task: Task, size: int, ignore_index: int | None) -> None:
+        layout = self._layout = Layout(task, size)
+        rules = Rules(layout)
+        by_top_k: dict[int, dict[str, Share]] = {}
+        for place, score in enumerate(scores):
+            if score.name in SHARES:
+                by_top_k.setdefault(score.top_k, {})[str(place)] = share_of(score, layout, ignore_index)
+        self._shares = {top_k: Shares(shares, [], rules) for top_k, shares in by_top_k.items()}
+        self._scores = {str(place): score for place, score in enumerate(scores)}
 
-    def of(self, evidence: Evidence, device: torch.device) -> dict[str, Tensor]:
-        values = self.of_sums(evidence.class_sums(), device, evidence) if self._ratios else {}
-        for name, wanted in self._others.items():
-            if wanted.score == "matrix":
-                values[name] = _normalized(evidence.matrix(), wanted.normalize, device)
-            elif wanted.score == "exact_match":
-                wrong, right = evidence.tally(ExactMatch)
-                values[name] = _as_float32(divide(right, right + wrong, 0), device)
-            else:
-                values[name] = _as_float32(_of_record(evidence.record, wanted), device)
-        return values
+    def __call__(self, counted: Counted, device: torch.device) -> list[Tensor]:
+        shares: dict[str, Any] = {}
+        for top_k, each in self._shares.items():
+            shares |= counted.shares(each) if top_k == 1 else each.of_sums(self._sums_of_top_k(counted, top_k))
+        return [
+            _as_float32(shares[place], device) if place in shares else _other(score, counted, device)
+            for place, score in self._scores.items()
+        ]
+
+    def _sums_of_top_k(self, counted: Counted, k: int) -> Any:
+        """The class sums, where a row is a hit if its class is among the first k. Only accuracy is asked of these."""
+        by_rank = counted.tally(TopKByClass).reshape(-1, self._layout.size)
+        hits, misses = by_rank[:k].sum(0), by_rank[k:].sum(0)
+        return library_of(by_rank).stack([hits, 0 * hits, misses])
+
+
+def _other(score: MemberScore, counted: Counted, device: torch.device) -> Tensor:
+    if score.name == "matrix":
+        return _normalized(counted.matrix(), score.normalize, device)
+    if score.name == "exact_match":
+        wrong, right = counted.tally(ExactMatch)
+        return _as_float32(divide(right, right + wrong, 0), device)
+    return _as_float32(_of_record(counted.record, score), device)
+
+
+def why_it_differs(score: MemberScore, counting: Counting, counted: AllBatches) -> str | None:
+    """What to warn of, if torchmetrics would have averaged in a class that has no such score."""
+    if score.name in AREAS and score.average == "macro" and counted.record.total:
+        undefined = np.isnan(counted.record.score(score.name, None))
+        if undefined.any() and not undefined.all():
+            return (
+                f"The macro {score.name} leaves out each class for which it is undefined, such as class "
+                f"{undefined.argmax()}, where torchmetrics averages in a 0. So it may be higher than before fuse."
+            )
+    ignored = counting.ignore_index
+    is_macro = counting.task == "multiclass" and score.average == "macro" and score.needs_only_sums
+    if is_macro and score.name != "iou" and ignored in range(counting.size) and counted.class_sums[1, ignored]:
+        return (
+            f"Class {ignored} is the ignore_index, but it was predicted. Those rows are misses of their own classes. "
+            "torchmetrics also takes the ignored class into each macro average, mostly as a 0, and fuse does not. So "
+            "these scores differ from those before fuse."
+        )
+    return None
 
 
 def _as_float32(values: Any, device: torch.device) -> Tensor:
@@ -65,12 +116,6 @@ def _as_float32(values: Any, device: torch.device) -> Tensor:
         return values.float()
     tensor = torch.from_numpy(np.array(values, np.float32))
     return tensor if device.type == "cpu" else send(tensor, device)
-
-
-def _each_as_float32(lines: Any, device: torch.device) -> Sequence[Tensor]:
-    if device.type == "cpu" and type(lines) is np.ndarray:  # which is quicker than `unbind`
-        return [torch.from_numpy(np.array(line, np.float32)) for line in lines]
-    return _as_float32(lines, device).unbind()
 
 
 def _normalized(matrix: Tensor, over: str | None, device: torch.device) -> Tensor:
@@ -81,15 +126,15 @@ def _normalized(matrix: Tensor, over: str | None, device: torch.device) -> Tenso
     return counts.div_(counts.sum(_NORMALIZED_OVER[over], keepdim=True)).nan_to_num_(0)
 
 
-def _of_record(record: Record, wanted: Wanted) -> Any:
-    if wanted.score == "mcc":
+def _of_record(record: Record, score: MemberScore) -> Any:
+    if score.name == "mcc":
         return _mcc(record)
-    if wanted.score not in ("auroc", "average_precision"):
-        return record.score(wanted.score, "micro")
+    if score.name not in AREAS:
+        return record.score(score.name, "micro")
     # An area that is undefined stays out of an average. Anywhere else it has torchmetrics' value.
-    found = record.score(wanted.score, wanted.average)
+    found = record.score(score.name, score.average)
     only_class_0 = not record.counts.actual.any()
-    return np.where(np.isnan(found), _undefined_area(wanted.score, record.layout.kind, only_class_0), found)
+    return np.where(np.isnan(found), _undefined_area(score.name, record.layout.kind, only_class_0), found)
 
 
 @functools.cache

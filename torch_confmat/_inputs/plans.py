@@ -29,8 +29,9 @@ def shares_memory(first: Tensor, second: Tensor) -> bool:
 
 
 class Plans(Generic[AnyPlan]):
-    def __init__(self, rules: Rules, device: torch.device) -> None:
-        self._rules, self._device = rules, device
+    def __init__(self, rules: Rules, device: torch.device, given_on: torch.device) -> None:
+        """Batches are counted on `device`. The two differ where that of the metric cannot count them."""
+        self._rules, self._device, self._given_on = rules, device, given_on
         # By the form as it is given, where the checks only take views of it; and by the form that they leave.
         self._of_given: dict[Hashable, tuple[AnyPlan, list[View | None] | None]] = {}
         self._of_checked: dict[Hashable, AnyPlan] = {}
@@ -44,10 +45,11 @@ class Plans(Generic[AnyPlan]):
             if preds.requires_grad or target.requires_grad:
                 preds, target = preds.detach(), target.detach()
             if preds.layout is target.layout is torch.strided:
-                # This is `_form` of each, spelt out: two calls would add a tenth to a small update.
+                # This is `_form` of each, spelt out: two calls would add a tenth to a small update. So would making
+                # a device for tensors on the CPU.
                 form = (
-                    preds.shape, preds.stride(), preds.dtype, preds.device, preds.is_neg(),
-                    target.shape, target.stride(), target.dtype, target.device, target.is_neg(), alone,
+                    preds.shape, preds.stride(), preds.dtype, preds.is_cpu or preds.device, preds.is_neg(),
+                    target.shape, target.stride(), target.dtype, target.is_cpu or target.device, target.is_neg(), alone,
                 )  # fmt: skip
                 if mask is not None or weight is not None:
                     form = _with_extras(form, mask, weight)
@@ -68,12 +70,19 @@ class Plans(Generic[AnyPlan]):
     def _check(
         self, form: Hashable, given: tuple[Any, ...], alone: bool, make: Callable[[Batch, bool], AnyPlan]
     ) -> tuple[AnyPlan, Batch]:
+        if self._given_on != self._device:
+            batch = check.check(self._rules, self._device, *map(_on_host, given))
+            return self.of_checked(batch, alone, make), batch
         batch = check.check(self._rules, self._device, *given)
         plan, pairs = self.of_checked(batch, alone, make), list(zip(given, batch, strict=True))
         if form is not None and all(old is new or (new is not None and shares_memory(old, new)) for old, new in pairs):
             views = [None if old is new else _view_like(new) for old, new in pairs]
             _remember(self._of_given, form, (plan, views if any(views) else None))
         return plan, batch
+
+
+def _on_host(value: Any) -> Any:
+    return value.cpu() if isinstance(value, Tensor) else value
 
 
 def _with_extras(form: Hashable, *extras: Any) -> Hashable:

@@ -125,7 +125,7 @@ def read(tokens: Tensor, tagging: Tagging, rules: Rules) -> tuple[Tensor, Tensor
     inside = torch.zeros_like(heads).scatter_add_(-1, first, ends.int()).gather(-1, first)
     apart = (inside * (steps + 1)).cummax(-1).values.flip(0) <= heads >> 1  # no entity of the other side overlaps it
     kinds, their_types = torch.stack([alone[0] & ~apart[0], *(alone & apart)], -1), torch.stack([types[0], *types], -1)
-    errors = first.new_zeros(len(tokens), none + 1, 3).scatter_add_(1, their_types.long(), kinds.long())
+    errors = heads.new_zeros(len(tokens), none + 1, 3).scatter_add_(1, their_types.long(), kinds.int()).long()
     return slots.long(), errors.flatten(1)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_confmat._common.devices import send
+from torch_confmat._common import devices
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _NATIVE = FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -92,6 +92,6 @@ def on_device(name: str, value: Any, device: torch.device, metric_may_move: bool
     if isinstance(value, Tensor):
         fix = f"{name}.to('{device}')" + f", or the metric with metric.to('{tensor.device}')" * metric_may_move
         raise ValueError(f"{name} is on {tensor.device}, but the metric is on {device}. Move it with {fix}.")
-    if tensor.dtype == torch.float64 and device.type == "mps":
+    if tensor.dtype == torch.float64 and devices.is_mps(device):
         tensor = tensor.float()
-    return send(tensor, device)
+    return devices.send(tensor, device)

@@ -1,7 +1,7 @@
 """A metric's counts in a `state_dict`, a pickle and a copy. docs/saving.md describes the formats."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -11,30 +11,21 @@ from torch_confmat._common.interrupts import PartlyCounted
 from torch_confmat._metric import state_format
 from torch_confmat._metric.book import Book, StageCount
 from torch_confmat._metric.loader_count import LoaderCount
-from torch_confmat._metric.reading import Reading
 from torch_confmat._metric.settings import Settings
 from torch_confmat._metric.state import State
-from torch_confmat._steps.step import Pass, Run, Step
+from torch_confmat._steps.step import Pass, TrainerRun
 from torch_confmat._tallies.snapshot import MixedShares, Share, Snapshot
 
 _SAVE_THE_TOTAL = "To save the total, call state_dict inside `with metric.sync_context():` on every rank."
 
 
-def count_to_save(book: Book, step: Step) -> StageCount:
-    """A `state_dict` holds one count. Of a metric that serves several stages, a resumed fit needs the training's."""
-    training = (each for each in book if each.stage == "train" and each.pass_ and each.pass_.run is step.run)
-    count = next((each for each in training if each.updates), book.own_choice(step))
-    return count if count.reset_during is None else StageCount(None, {})
-
-
-def packed(count: StageCount | State, book: Book, share: Share) -> dict[str, Tensor]:
-    """Packs some counts, or none if an update was interrupted: the checkpoint matters more."""
+def packed(state: Callable[[], State], settings: Settings, share: Share) -> dict[str, Tensor]:
+    """Packs the counts of a state, or none if an update was interrupted: the checkpoint matters more."""
     try:
-        state = count if isinstance(count, State) else Reading.of(count, None, book.settings, book.device).state
-        return state_format.pack(state.snapshot(), book.settings, share)
+        return state_format.pack(state().snapshot(), settings, share)
     except PartlyCounted:
         warnings.warn("An update was interrupted, so the metric is saved without its counts.", stacklevel=3)
-        return state_format.pack(State(book.settings, torch.device("cpu")).snapshot(), book.settings, share)
+        return state_format.pack(State(settings, torch.device("cpu")).snapshot(), settings, share)
 
 
 def restored(tensors: Mapping[str, Any], settings: Settings, ours: Share) -> Snapshot | None:
@@ -73,42 +64,42 @@ def unshared(value: Any) -> Any:
     return value.value if isinstance(value, SharedByCopies) else value
 
 
-def pickled(book: Book, share: Share) -> list[dict[str, Any]]:
-    """Every count as plain data. The tables go as arrays: a tensor that spawned processes are handed is shared."""
+def pickled_rows(loader: LoaderCount, settings: Settings, share: Share) -> dict[str, Any]:
+    """The tables go as arrays: a tensor that spawned processes are handed is shared."""
+    tensors = packed(loader.settled, settings, share) if loader.may_hold_rows else {}
+    arrays = {key: tensor.numpy() for key, tensor in tensors.items()}
+    return {"state": arrays, "updates": loader.updates, "own_states": loader.own_states}
 
-    def loader(each: LoaderCount, fed: bool) -> dict[str, Any]:
-        tensors = packed(StageCount(None, {None: each}), book, share) if each.has_data(fed) else {}
-        return {"state": {key: tensor.numpy() for key, tensor in tensors.items()}, "own_states": each.own_states}
+
+def unpickled_rows(data: Mapping[str, Any], settings: Settings) -> Snapshot | None:
+    tensors = {key: torch.from_numpy(array) for key, array in data["state"].items()}
+    return state_format.unpack(tensors, settings)[0] if tensors else None
+
+
+def pickled(book: Book, of_loader: Callable[[Any], Any]) -> list[dict[str, Any]]:
+    """Every count as plain data. `of_loader` gives that of one loader's rows."""
 
     def plain(pass_: Pass) -> SharedByCopies:
-        return SharedByCopies(pass_, (dict, ({"stage": pass_.stage, "finished": pass_.run.finished},)))
+        return SharedByCopies(pass_, (dict, ({"stage": pass_.stage},)))
 
     counts = []
     for count in book:
         loaders = {} if count.reset_during else count.loaders
         counts.append({
             "pass": count.pass_ and plain(count.pass_),
-            "loaders": {index: loader(each, count.updates > 0) for index, each in loaders.items()},
-            "updates": count.updates if loaders else 0,
+            "loaders": {index: of_loader(each) for index, each in loaders.items()},
             "was_read": count.was_read,
-            "missed": dict(count.missed),
-            "reset_by": set(count.reset_by),
+            "run_has_finished": count.run_has_finished,
         })  # fmt: skip
     return counts
 
 
-def unpickled(counts: list[dict[str, Any]], settings: Settings, device: torch.device) -> Book:
-    def loader(data: Mapping[str, Any]) -> LoaderCount:
-        tensors = {key: torch.from_numpy(array) for key, array in data["state"].items()}
-        snapshot = state_format.unpack(tensors, settings)[0] if tensors else None
-        return LoaderCount(State(settings, device, snapshot), data["own_states"])
-
+def unpickled(counts: list[dict[str, Any]], to_loader: Callable[[Any], LoaderCount]) -> list[StageCount]:
     def stage(data: Mapping[str, Any]) -> StageCount:
         pass_ = unshared(data["pass"])
         if isinstance(pass_, dict):
-            pass_ = Pass(pass_["stage"], Run(finished=pass_["finished"]))
-        loaders = {index: loader(each) for index, each in data["loaders"].items()}
-        of_members = {"missed": data.get("missed", {}), "reset_by": data.get("reset_by", set())}
-        return StageCount(pass_, loaders, data["updates"], data["was_read"], **of_members)
+            pass_ = Pass(pass_["stage"], TrainerRun())
+        loaders = {index: to_loader(each) for index, each in data["loaders"].items()}
+        return StageCount(pass_, loaders, was_read=data["was_read"], run_has_finished=data["run_has_finished"])
 
-    return Book(settings, device, [stage(each) for each in counts])
+    return [stage(each) for each in counts]

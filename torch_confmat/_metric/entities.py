@@ -1,16 +1,14 @@
 """`EntityConfusionMetrics`: named entities, read from tags."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from typing_extensions import Unpack
 
-from torch_confmat._inputs import sentences
 from torch_confmat._inputs.class_names import ClassNames, ClassRef
 from torch_confmat._metric.metric import BaseConfusionMetrics, ScoresType
 from torch_confmat._metric.options import MetricOptions
 from torch_confmat._metric.settings import BackendName, OnInvalid
-from torch_confmat._metric.state import State
 from torch_confmat._scores.arguments import Average
 
 
@@ -63,8 +61,3 @@ class EntityConfusionMetrics(BaseConfusionMetrics[ScoresType]):
                 "and for paired tests, use group_by='sample'."
             )
         super().__init__("entities", locals())
-
-    def _checked(self, state: State, alone: bool, preds: Any, target: Any, mask: Any, *more: Any) -> Any:
-        if sentences.are_ragged(target):
-            preds, target, mask = sentences.padded(preds, target, mask, self._settings.rules.classes, self.device)
-        return super()._checked(state, alone, preds, target, mask, *more)

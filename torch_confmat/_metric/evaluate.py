@@ -1,6 +1,7 @@
 """`evaluate`: from whole columns to a result in one call."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -105,8 +106,9 @@ def evaluate(
         | {"group_by": group_by, "sync_on_compute": False, "drop_padding": False}
     )
     metric.update(read.preds, read.target, weight=weight, ids=ids, groups=groupings or None)
-    result = metric.result()
-    return ConfusionMatrix._of(record_of(result).remarking(read.remark)) if read.remark else result
+    record = record_of(metric.result())
+    record = replace(record, asked=record.asked._replace(made_by="evaluate"))
+    return ConfusionMatrix._of(record.remarking(read.remark) if read.remark else record)
 
 
 def _refuse_shuffled(target: Any, others: Mapping[str, Any]) -> None:

@@ -1,41 +1,59 @@
 """One key of a metric as a `Metric` of its own, which is what Lightning logs."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 from torch_confmat._common.torch_internals import eager
+from torch_confmat._metric.counter import Counter
 from torch_confmat._metric.settings import Settings
 from torch_confmat._steps import lightning_internals, log_keys
-from torch_confmat._steps.tracker import Tracker
+from torch_confmat._steps.step import Step
 
 
-class View(Metric):
-    """Shows one score of another metric, its `owner`. It holds no state, and all views share one `compute`."""
+class Owner(Protocol):
+    """The metric whose keys these are."""
+
+    _counter: Counter
+    _settings: Settings
+    _forward_cache: Any
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def reset(self) -> None: ...
+
+    def _key_views(self) -> "KeyViews": ...
+
+    def _scores_of_keys(self, step: Step) -> Any: ...
+
+
+class OneKey(Metric):
+    """Shows one score of another metric. It holds no state, and all keys share one `compute`."""
 
     __jit_unused_properties__: ClassVar[list[str]] = [*Metric.__jit_unused_properties__, "_forward_cache"]
     full_state_update = False
     if TYPE_CHECKING:
-        owner: Any
+        owner: Owner
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: Owner, score: str, key: str, index: int | None) -> None:
+        """`key` is as in the owner's `compute`, without its prefix. `index` is the class's, for a key of one class."""
         super().__init__()
-        self._unwrap()
+        del self.update, self.compute  # the base class's wrappers would cache and sync
         self.__dict__["owner"] = owner  # not as a submodule, so that a model's tree of modules shows no more of it
+        self.score, self.key, self.index = score, key, index
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._unwrap()
-
-    def _unwrap(self) -> None:
-        """The base class's wrappers would cache and sync."""
         del self.update, self.compute
 
-    def _pick(self, scores: Any) -> Any:
-        """Its own score, from what the owner gives."""
-        raise NotImplementedError
+    def _pick(self, scores: Any) -> Tensor:
+        if isinstance(scores, Tensor):
+            return scores if self.index is None else scores[self.index]
+        full = self.owner._settings.full_key(self.key)
+        return scores[full if full in scores else self.key]  # a subclass's own key may lack the prefix
 
     @property
     def device(self) -> torch.device:
@@ -53,26 +71,11 @@ class View(Metric):
         """The base class clears it."""
 
     @eager
-    def compute(self) -> Any:
-        return self._pick(self.owner._compute_for_views())
+    def compute(self) -> Tensor:
+        return self._pick(self.owner._key_views().scores())
 
     def reset(self) -> None:
-        if self.owner._needs_reset():
-            self.owner.reset()
-
-
-class OneKey(View):
-    """`key` is as in the owner's `compute`, without its prefix. `index` is the class's, for a key of one class."""
-
-    def __init__(self, owner: Any, score: str, key: str, index: int | None) -> None:
-        super().__init__(owner)
-        self.score, self.key, self.index = score, key, index
-
-    def _pick(self, scores: Any) -> Tensor:
-        if isinstance(scores, Tensor):
-            return scores if self.index is None else scores[self.index]
-        full = self.owner._settings.full_key(self.key)
-        return scores[full if full in scores else self.key]  # a subclass's own key may lack the prefix
+        self.owner._key_views().reset()
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"metric[{self.key!r}] only reads a score. Give the batch to the metric itself.")
@@ -92,9 +95,9 @@ class OneKey(View):
 class KeyViews:
     """The views of a metric's keys. They are made when one is first asked for."""
 
-    def __init__(self, owner: Any, computed: Any = None) -> None:
+    def __init__(self, owner: Owner, computed: Any = None) -> None:
         """`computed` is what a subclass's own `compute` gives, whose keys may be any."""
-        settings: Settings = owner._settings
+        self._owner, settings = owner, owner._settings
         places: dict[str, tuple[str, int | None]] = {}
         for key in settings.names:
             each = range(settings.num_classes) if key in settings.per_class_keys else None
@@ -109,41 +112,78 @@ class KeyViews:
         elif isinstance(computed, Tensor) and computed.ndim == 0:
             first = next(iter(settings.names))
             places = {first: (first, None)}
-        self.by_key = {key: OneKey(owner, score, key, index) for key, (score, index) in places.items()}
+        self._by_key = {key: OneKey(owner, score, key, index) for key, (score, index) in places.items()}
         self._named: tuple[Any, dict[str, OneKey]] = None, {}
         self._loggable_in: Any = None
-        self.are_kept_elsewhere = False  # whether some were handed out before the run, to be logged in it
+        self._are_kept_elsewhere = False  # whether some were handed out before the run, to be logged in it
+        # Each with the step and the book's changes at which it was done:
+        self._latest_scores: tuple[Step | None, int, Any] = None, 0, None
+        self._latest_reset: tuple[Step | None, int] = None, 0
 
-    def named(self, settings: Settings, tracker: Tracker | None) -> dict[str, OneKey]:
+    # Lightning reads each key, and then resets each
+
+    def scores(self) -> Any:
+        """All keys share one `compute`, and so one sync. Every rank reads them between the same two hooks."""
+        owner, counter = self._owner, self._owner._counter
+        step = counter.link.step_of_reading()
+        known_step, changes, scores = self._latest_scores
+        if known_step is step and changes == counter.book.changes:
+            return scores
+        scores = owner._scores_of_keys(step)
+        if self._stay_true(step):
+            self._latest_scores = step, counter.book.changes, scores
+        return scores
+
+    def _stay_true(self, step: Step) -> bool:
+        """Elsewhere than between two hooks, some ranks may be fed between two reads, or a CUDA graph count unseen."""
+        if step.pass_ is not None and step.phase != "in a step":
+            return True
+        owner: Any = self._owner
+        has_own_states = len(owner._defaults) > 1
+        return owner.device.type == "cpu" and not has_own_states and not owner._counter.has_other_ranks(owner, step)
+
+    def reset(self) -> None:
+        counter = self._owner._counter
+        step, (known_step, changes) = counter.link.step(), self._latest_reset
+        if step.pass_ is None or known_step is not step or changes != counter.book.changes:
+            self._owner.reset()
+            self._latest_reset = step, self._owner._counter.book.changes
+
+    # Finding them
+
+    def named(self) -> dict[str, OneKey]:
         """By their full keys. In a class's key, characters that the Trainer's loggers would reject are replaced."""
-        trainer: Any = None if tracker is None else tracker.trainer
+        settings, link = self._owner._settings, self._owner._counter.link
+        trainer: Any = None if link.tracker is None else link.tracker.trainer
         only_ascii = log_keys.need_ascii(trainer.loggers if trainer else ())
         if self._named[0] != (settings.prefix, settings.postfix, only_ascii):
             self._named = (settings.prefix, settings.postfix, only_ascii), self._name(settings, only_ascii)
-        if tracker is None:
-            self.are_kept_elsewhere = True
-        elif self._loggable_in is not tracker.step.pass_ or self._loggable_in is None:
-            lightning_internals.make_loggable(trainer.lightning_module, list(self.by_key.values()))
-            self._loggable_in = tracker.step.pass_
+        if trainer is None:
+            self._are_kept_elsewhere = True
+        elif (pass_ := link.step().pass_) is not self._loggable_in or pass_ is None:
+            lightning_internals.make_loggable(trainer.lightning_module, list(self._by_key.values()))
+            self._loggable_in = pass_
         return self._named[1]
 
     def _name(self, settings: Settings, only_ascii: bool) -> dict[str, OneKey]:
-        views = self.by_key.values()
+        views = self._by_key.values()
         of_classes = any(view.index is not None for view in views)
         labels = log_keys.safe_keys(settings.empty.all_names(), only_ascii) if of_classes else []
         named = {view.key if view.index is None else f"{view.score}/{labels[view.index]}": view for view in views}
         return {key if key in self._verbatim else settings.full_key(key): view for key, view in named.items()}
 
-    def find(self, key: str, settings: Settings, tracker: Tracker | None) -> OneKey:
+    def find(self, key: str) -> OneKey:
         """By its key in `items` or in `compute`, with or without the prefix."""
-        named, bare = self.named(settings, tracker), settings.bare_key(key)
-        for keys, spelt in ((named, key), (self.by_key, key), (self.by_key, bare), (named, settings.full_key(key))):
+        settings, named = self._owner._settings, self.named()
+        bare, full = settings.bare_key(key), settings.full_key(key)
+        for keys, spelt in ((named, key), (self._by_key, key), (self._by_key, bare), (named, full)):
             if spelt in keys:
                 return keys[spelt]
-        known = ", ".join(list(self.by_key)[:20])
+        known = ", ".join(list(self._by_key)[:20])
         raise KeyError(f"This metric has no key {key!r}. It has {known}; for another score, add it to scores=.")
 
-    def announce(self, tracker: Tracker) -> None:
+    def announce(self) -> None:
         """Lets a Trainer log the views that the user took before it ran."""
-        if self.are_kept_elsewhere:
-            tracker.loggable.update({id(view): view for view in self.by_key.values()})
+        tracker = self._owner._counter.link.tracker
+        if self._are_kept_elsewhere and tracker is not None:
+            tracker.loggable.update({id(view): view for view in self._by_key.values()})

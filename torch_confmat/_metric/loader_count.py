@@ -10,17 +10,23 @@ from torch_confmat._inputs.batch import Batch
 from torch_confmat._metric.state import State
 from torch_confmat._steps.tracing import Trace
 from torch_confmat._tallies.row_facts import Columns
+from torch_confmat._tallies.snapshot import Snapshot
 
 
 class LoaderCount:
-    def __init__(self, state: State, own_states: dict[str, Any] | None = None) -> None:
+    def __init__(self, state: State, updates: int = 0, own_states: dict[str, Any] | None = None) -> None:
         self.state = state
+        self._start(updates, own_states)
+
+    def _start(self, updates: int, own_states: dict[str, Any] | None) -> None:
+        self.updates = updates
         self.own_states = own_states  # a subclass's, while the metric's attributes hold another loader's
         self.trace = Trace()
-        self._held: dict[int, tuple[Batch, Columns, Refuse]] = {}  # by their numbers in the trace
-        self._earlier_doubt = 0
+        self.held: dict[int, tuple[Batch, Columns, Refuse]] = {}  # by their numbers in the trace
+        self.earlier_doubt = 0
 
     def emptied(self) -> "LoaderCount":
+        """An empty count in the same tables, so that a captured CUDA graph stays valid."""
         self.state.clear()
         empty = LoaderCount(self.state)
         empty.trace = self.trace.after_reset()  # a reset does not take the loader back to its start
@@ -37,31 +43,39 @@ class LoaderCount:
         state.add(state.plans.of_checked(rest, False, state.plan), rest, keys, refuse)
         for number, row in zip(numbers, rows, strict=True):
             copies: Any = (each if each is None else each.clone() for each in batch.narrow(0, row, 1))
-            self._held[number] = Batch(*copies), {name: each[row : row + 1] for name, each in keys.items()}, refuse
+            self.held[number] = Batch(*copies), {name: each[row : row + 1] for name, each in keys.items()}, refuse
+
+    def absorb(self, snapshot: Snapshot) -> None:
+        """Adds what was counted elsewhere."""
+        self.state.absorb(snapshot)
+        self.updates += 1
 
     def settled(self) -> State:
         """The state, once it has every held row that is not a repeat."""
-        if self._held:
+        if self.held:
             state, repeats = self.state, self.trace.repeats() or set()
-            for number in sorted(self._held.keys() - repeats):
-                batch, keys, refuse = self._held.pop(number)
+            for number in sorted(self.held.keys() - repeats):
+                batch, keys, refuse = self.held.pop(number)
                 state.add(state.plans.of_checked(batch, False, state.plan), batch, keys, refuse)
         return self.state
 
     @property
     def doubt(self) -> int:
         """How many rows may be counted twice."""
-        return max(self._earlier_doubt, self.trace.doubt())
+        return max(self.earlier_doubt, self.trace.doubt())
 
     def end_pass(self) -> None:
-        self.settled()
-        self._earlier_doubt, self.trace, self._held = self.doubt, Trace(), {}
+        if self.held:
+            self.settled()
+        self.earlier_doubt, self.trace, self.held = self.doubt, Trace(), {}
 
-    def has_data(self, fed: bool) -> bool:
+    @property
+    def may_hold_rows(self) -> bool:
+        """A replayed CUDA graph counts without calling `update`."""
         device = self.state.device.type
-        return fed if device == "cpu" else device != "meta"  # a replayed CUDA graph counts without calling update
+        return self.updates > 0 if device == "cpu" else device != "meta"
 
-    def state_on(self, device: torch.device, fed: bool) -> State:
-        snapshot = self.settled().snapshot() if self.has_data(fed) else None
-        self._held = {}
-        return State(self.state.settings, device, snapshot)
+    def moved(self, device: torch.device) -> "LoaderCount":
+        snapshot = self.settled().snapshot() if self.may_hold_rows else None
+        self.state, self.held = State(self.state.settings, device, snapshot), {}
+        return self

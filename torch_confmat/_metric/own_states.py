@@ -69,6 +69,8 @@ class OwnStates:
 
     def total(self, loaders: Sequence[LoaderCount], ranks: Ranks | None) -> Values:
         """Over some loaders, and over the ranks if there are any."""
+        if not self.names:
+            return {}
         self.stow()
         each = [loader.own_states for loader in loaders if loader.own_states] or [self.defaults()]
         total = each[0]

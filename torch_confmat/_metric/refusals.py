@@ -4,33 +4,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 from torch_confmat._inputs import dataframes, labels
 from torch_confmat._inputs.batch import Batch
-from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._metric.settings import Settings
 from torch_confmat._steps.padding import DROPS_TAIL
 from torch_confmat._steps.step import Stage, Step
 
-_EPOCH_END = {"train": "on_train_epoch_end", "test": "on_test_epoch_end"}
-
-
-def takes_ids(settings: Any) -> bool:
-    """Whether a metric, or its settings, has a use for `ids`."""
-    return bool(settings.keep_mistakes or settings.keep_samples or SAMPLE in settings.group_by)
-
-
-def takes_groups(settings: Any) -> bool:
-    return any(name != SAMPLE for name in settings.group_by)
+_EPOCH_END = {"train": "on_train_epoch_end", "test": "on_test_epoch_end", "predict": "on_predict_epoch_end"}
 
 
 def check_arguments(settings: Settings, preds: Any, target: Any, ids: Any, groups: Any) -> None:
-    if ids is not None and not takes_ids(settings):
+    if ids is not None and not settings.takes_ids:
         raise ValueError(
             "`ids` was given to a metric that has no use for them. Construct it with keep_mistakes=k, "
             "keep_samples=True or group_by='sample'."
         )
-    if groups is not None and not takes_groups(settings):
+    if groups is not None and not settings.takes_groups:
         raise ValueError("`groups` was given to a metric that has no use for them. Name the grouping in group_by.")
     if settings.integers_are_ambiguous and (_holds_numbers(target) or _holds_numbers(preds, floats=False)):
         raise ValueError(
@@ -46,13 +37,13 @@ def _holds_numbers(given: Any, floats: bool = True) -> bool:
     return dataframes.columns_of(given) is None and labels.as_array("target", given).dtype.kind in "biu" + "f" * floats
 
 
-def check_run(metric: Any, step: Step, batch: Batch) -> None:
-    """Refuses a Trainer whose scores could not be right, and warns of a loader whose rows are not all there."""
-    run = step.run
-    assert run is not None and run.ranks is not None
-    if run.ranks.size > 1 and metric.sync_on_compute and not metric.distributed_available_fn():
+def check_run(metric: Metric, step: Step, batch: Batch) -> None:
+    """Refuses a Trainer whose scores could not be right."""
+    assert step.pass_ is not None and step.pass_.ranks is not None
+    run, ranks = step.pass_.run, step.pass_.ranks.size
+    if ranks > 1 and metric.sync_on_compute and not metric.distributed_available_fn():
         raise RuntimeError(
-            f"The Trainer runs {run.ranks.size} processes without torch.distributed, as on XLA, so each would "
+            f"The Trainer runs {ranks} processes without torch.distributed, as on XLA, so each would "
             "score only its own share. Pass dist_sync_fn and distributed_available_fn, or sync_on_compute=False."
         )
     rounded = batch.weight is not None and batch.weight.dtype in (torch.float16, torch.bfloat16)
@@ -62,11 +53,15 @@ def check_run(metric: Any, step: Step, batch: Batch) -> None:
             "Look the weights up in the step, by id, or use mixed precision. To count the rounded ones, pass "
             "weight.float()."
         )
-    may_be_a_probe = step.is_training and step.phase == "after a step"
-    if metric.sync_on_compute and metric.drop_padding and not may_be_a_probe:
-        for shard in step.shards:
-            if shard.doubt or (shard.drops_tail and not step.is_training):  # in training that is done on purpose
-                run.warn_once(shard.doubt or DROPS_TAIL)
+
+
+def doubts_of_loaders(step: Step) -> list[str]:
+    """Why the rows of the loaders at hand may not be all the data, once each."""
+    if step.is_training and step.phase == "after a step":  # these may be a probe's
+        return []
+    # In training, the last rows are dropped on purpose.
+    doubtful = [shard for shard in step.shards if shard.doubt or (shard.drops_tail and not step.is_training)]
+    return [shard.doubt or DROPS_TAIL for shard in doubtful]
 
 
 def read_after_reset(stage: Stage) -> str:

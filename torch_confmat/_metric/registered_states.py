@@ -5,11 +5,28 @@ The counts are written in place, and are not registered with `add_state`. docs/a
 
 from typing import Any
 
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
 # `MetricCollection` makes metrics share one state if their registered states are ever equal, whatever their settings.
 # So each metric registers a NaN, which equals nothing.
 MARKER = "never_equal"
 # A `ClasswiseWrapper` asks whether each attribute that it sets is a state of its metric: these when made or copied.
 _SET_BY_CLASSWISE_WRAPPER = ("labels", "_update_signature")
+
+
+def new_marker() -> Tensor:
+    """It stays on the CPU, so that neither a move nor `to_empty` can change it."""
+    marker = torch.tensor(float("nan"), device="cpu")
+    vars(marker)["is_marker"] = True  # which a copy keeps, and a move does not
+    return marker
+
+
+def would_share(metric: Metric, assigned: Any) -> bool:
+    """Judges a value that is assigned to the marker. A wrapper that moves or loads its metric's states does no harm."""
+    is_anothers = getattr(assigned, "is_marker", False) and assigned is not vars(metric).get(MARKER)
+    return is_anothers or isinstance(assigned, list) or assigned.ndim > 0
 
 
 class Defaults(dict[str, Any]):

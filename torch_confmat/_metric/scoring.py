@@ -1,15 +1,13 @@
 """From what a metric has counted to its scores, by the cheapest way that those scores allow."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_confmat._common.devices import send
+from torch_confmat._common import devices
 from torch_confmat._common.layout import faults_by_name
-from torch_confmat._metric.reading import Reading
-from torch_confmat._metric.state import State
-from torch_confmat._metric.sync import Ranks
+from torch_confmat._metric.settings import Settings
+from torch_confmat._metric.state import ClassSums, State
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._scores import areas_on_device
 from torch_confmat._scores.notes import checked_values
@@ -17,64 +15,71 @@ from torch_confmat._scores.record import Record
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import Rows
-
-# Raises or warns, given how many invalid values of each kind were left out.
-Object = Callable[[dict[str, int]], None]
+from torch_confmat._tallies.snapshot import Snapshot
 
 
-def of_batch(state: State, rows: Rows | None, ranks: Ranks | None) -> dict[str, Any]:
-    """For accuracy and the ratios of a class's counts, this does not wait for the device."""
-    settings = state.settings
-    if ranks is None and rows is not None and settings.scores_read == {"class sums on any device"}:
-        return settings.scores_of_sums.of_batch(state.sums_of(rows))
-    return checked_values(record_of_batch(state, rows, ranks), settings.names)
+class Total(NamedTuple):
+    """What was counted, on the host: a whole record, or only the class sums where the scores need no more."""
+
+    record: Record | None
+    sums: np.ndarray | None
+    areas: dict[Any, np.ndarray]  # that a device has worked out, beside the sums
+    invalid: dict[str, int]
+    is_empty: bool
 
 
-def record_of_batch(state: State, rows: Rows | None, ranks: Ranks | None) -> Record:
-    snapshot = state.snapshot_of(rows)
-    return state.settings.empty.holding(snapshot if ranks is None else ranks.total_of(snapshot))
+def total_of(state: State, settings: Settings, whole: bool) -> Total:
+    """Copies from the device what the scores need, or with `whole` everything."""
+    if not (whole or settings.scores_need_cells):
+        return total_of_sums(state.class_sums(), settings, {})
+    if not whole and "more" not in settings.scores_read and _sorts_on_device(state, settings):
+        areas = _areas(state.scores_on_device(), settings)
+        if areas:
+            return total_of_sums(state.class_sums(), settings, areas)
+    return total_of_snapshot(state.snapshot(), state, settings)
 
 
-def of_reading(reading: Reading, object_to: Object) -> tuple[dict[str, Any], float]:
-    """The scores, and how much was counted."""
-    state, settings = reading.state, reading.state.settings
-    read, areas = settings.scores_read, {}
-    if _sorts_on_device(state) and "more" not in read and reading.ranks is None:
-        areas = _areas(state, state.scores_on_device())
-    if "more" in read or ("areas" in read and not areas):
-        record = record_of(reading, object_to)
-        return checked_values(record, settings.names), record.total
-    sums = class_sums_of(reading, object_to)
-    return settings.scores_of_sums(sums, areas), sums[::2].sum()
+def total_of_sums(counted: ClassSums, settings: Settings, areas: dict[Any, np.ndarray]) -> Total:
+    if settings.weighted:
+        check_values(counted.sums[::2])
+    invalid = faults_by_name(counted.faults) if counted.faults.any() else {}
+    return Total(None, counted.sums, areas, invalid, not counted.sums.any())
 
 
-def class_sums_of(reading: Reading, object_to: Object) -> np.ndarray:
-    totals = reading.totals()
-    if reading.state.settings.weighted:
-        check_values(totals.sums[::2])
-    object_to(faults_by_name(totals.faults) if totals.faults.any() else {})
-    return totals.sums
-
-
-def record_of(reading: Reading, object_to: Object) -> Record:
-    state, settings = reading.state, reading.state.settings
-    record = settings.empty.holding(reading.snapshot())
+def total_of_snapshot(snapshot: Snapshot, state: State, settings: Settings) -> Total:
+    """`state` is this rank's, whose device may sort the scores."""
+    record = settings.empty.holding(snapshot)
     if settings.weighted:
         check_values(record.counts.values)
-    object_to(record.invalid)
-    if _sorts_on_device(state) and record.part(Curves).exact:
+    if _sorts_on_device(state, settings) and record.part(Curves).exact:
         rows = record.part(Curves).rows()
-        rows.columns = {name: send(column, state.device) for name, column in rows.columns.items()}
-        record.memo.update(_areas(state, rows))
-    return _noting_lost_mistakes(record, settings.keep_mistakes)
+        rows.columns = {name: devices.send(column, state.device) for name, column in rows.columns.items()}
+        record.memo.update(_areas(rows, settings))
+    return Total(_noting_lost_mistakes(record, settings.keep_mistakes), None, {}, record.invalid, record.total == 0)
 
 
-def _sorts_on_device(state: State) -> bool:
-    return "areas" in state.settings.scores_read and not state.on_host and state.device.type != "mps"
+def scores_of(total: Total, settings: Settings) -> dict[str, Any]:
+    if total.record is None:
+        return settings.scores_of_sums.of_sums(total.sums, total.areas)
+    return checked_values(total.record, settings.names)
 
 
-def _areas(state: State, rows: Rows | None) -> dict[Any, np.ndarray]:
+def scores_of_batch(state: State, rows: Rows | None) -> dict[str, Any]:
+    """For accuracy and the ratios of a class's counts, this does not wait for the device."""
     settings = state.settings
+    if rows is None or not settings.scores_stay_on_device:
+        return checked_values(settings.empty.holding(state.snapshot_of(rows)), settings.names)
+    scores = settings.scores_of_sums
+    if scores.take_tables and (table := state.table_of(rows)) is not None:
+        return scores.of_table(table)
+    return scores.of_sums(state.sums_of(rows))
+
+
+def _sorts_on_device(state: State, settings: Settings) -> bool:
+    return "areas" in settings.scores_read and not state.on_host and not devices.is_mps(state.device)
+
+
+def _areas(rows: Rows | None, settings: Settings) -> dict[Any, np.ndarray]:
     return areas_on_device.memo(rows, settings.names.values(), settings.layout.kind, settings.policy)
 
 

@@ -13,6 +13,7 @@ from torch_confmat._common.layout import Layout
 from torch_confmat._count import choose_backend
 from torch_confmat._inputs.batch import Rules
 from torch_confmat._inputs.class_names import NONE, Classes
+from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._inputs.labels import integer, listed, several
 from torch_confmat._inputs.tags import Tagging
 from torch_confmat._scores import arguments, parse_name
@@ -207,6 +208,31 @@ class Settings:
     def bare_key(self, key: str) -> str:
         return key.removeprefix(self.prefix).removesuffix(self.postfix)
 
+    def counts_like(self, other: "Settings") -> bool:
+        """Whether rows that were counted under both can stand in one matrix."""
+        return all(getattr(self, name) == getattr(other, name) for name in ("identity", "keep_mistakes", "tag_names"))
+
+    def reads_like(self, other: "Settings") -> bool:
+        """Whether both check and count a batch in the same way."""
+        return (self.rules, self.backend) == (other.rules, other.backend)
+
+    @property
+    def takes_ids(self) -> bool:
+        return bool(self.keep_mistakes or self.keep_samples or SAMPLE in self.group_by)
+
+    @property
+    def takes_groups(self) -> bool:
+        return any(name != SAMPLE for name in self.group_by)
+
+    def directions(self, per_class: bool = False) -> dict[str, bool]:
+        """Whether higher is better, by key. Without `per_class`, only for the scores that are logged as one number."""
+        return {key: name.higher_is_better for key, name in self.names.items() if per_class or not name.only_per_class}
+
+    @property
+    def able_by_class(self) -> list[str]:
+        """The keys of the scores that can be given for each class."""
+        return [key for key, name in self.names.items() if name.row.by_class(self.layout.kind)]
+
     @cached_property
     def layout(self) -> Layout:
         return Layout("multiclass" if self.task == "entities" else self.task, self.num_classes)
@@ -323,6 +349,11 @@ class Settings:
     def scores_need_cells(self) -> bool:
         """Whether the ranks must add up more than the class sums."""
         return not self.scores_read.isdisjoint({"more", "areas"})
+
+    @cached_property
+    def scores_stay_on_device(self) -> bool:
+        """Whether one batch's scores can be worked out without waiting for the device."""
+        return self.scores_read == {"class sums on any device"}
 
     @cached_property
     def scores_of_sums(self) -> ScoresOfSums:

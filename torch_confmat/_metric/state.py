@@ -1,5 +1,6 @@
 """A metric's state: what it has counted so far, on its device, and the two routes of a batch into it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from torch_confmat._inputs import tags
 from torch_confmat._inputs.batch import Batch
 from torch_confmat._inputs.plans import Plans
 from torch_confmat._inputs.tags import Tagging
-from torch_confmat._metric.copies import Opening
+from torch_confmat._metric.first_rows import FirstRows
 from torch_confmat._metric.settings import Settings
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_buffer import RowBuffer
@@ -41,39 +42,47 @@ class Plan(NamedTuple):
     wide_rows: bool
 
 
-class Totals(NamedTuple):
+class ClassSums(NamedTuple):
     """On the host, in float64: the number of each fault, and each class's hits, false alarms and misses."""
 
     faults: np.ndarray
     sums: np.ndarray
 
     @classmethod
-    def of_cells(cls, found: np.ndarray, amounts: np.ndarray, layout: Layout) -> "Totals":
+    def of_cells(cls, found: np.ndarray, amounts: np.ndarray, layout: Layout) -> "ClassSums":
         first = found.searchsorted(FIRST_CELL)
         faults = np.bincount(found[:first], amounts[:first], FIRST_CELL)[1:]
         return cls(faults.astype(np.float64), class_sums.of_cells(found, amounts, layout))
 
-    @property
-    def total(self) -> float:
-        return self.sums[::2].sum()
-
 
 class State:
     def __init__(self, settings: Settings, device: torch.device, start: Snapshot | None = None) -> None:
-        devices.check_device(device, settings.weighted, settings.tagging is not None)
-        self.settings, self.rules, self.device = settings, settings.rules, device
-        self.backend = choose_backend.choose(settings.backend, device)
+        """`device` is the metric's. Where that cannot count, the state lies on the host."""
+        self.settings, self.rules = settings, settings.rules
+        self.device = devices.counting_device(device, settings.weighted)
+        self.backend = choose_backend.choose(settings.backend, self.device)
         self.on_host = self.backend.on_host
-        self.plans: Plans[Plan] = Plans(self.rules, device)
-        self.store = (SparseStore if settings.layout.sparse else DenseStore)(settings.counted_rules, device)
+        self.plans: Plans[Plan] = Plans(self.rules, self.device, device)
+        self.store = (SparseStore if settings.layout.sparse else DenseStore)(settings.counted_rules, self.device)
         self.tallies = RowBuffer(settings.request, self.device, self.backend) if settings.request.kinds else None
+        # A replayed CUDA graph runs no Python. It can only tell in a tensor that its rows held several positions.
+        self._replayed_wide_rows = None if self.on_host else devices.zeros(1, False, self.device)
+        self._graph_has_wide_rows = False
         self._forget()
         if start is not None:
             self.absorb(start)
 
+    @classmethod
+    def total_of(cls, states: Sequence["State"], settings: Settings, device: torch.device) -> "State":
+        total = cls(settings, device)
+        for each in states:
+            total.absorb(each.snapshot())
+            total.first_rows.corners += each.first_rows.corners
+        return total
+
     def _forget(self) -> None:
-        self.wide_rows = False  # whether a row has held several positions
-        self.opening = Opening()
+        self._wide_rows = False
+        self.first_rows = FirstRows()
         self._small_batches = SmallBatches(self.device)
         self._writing = False  # it stays True if a write of several steps is interrupted
         self._torn = False
@@ -82,7 +91,14 @@ class State:
         self.store.clear()
         if self.tallies is not None:
             self.tallies.clear()
+        if self._graph_has_wide_rows and self._replayed_wide_rows is not None:
+            self._replayed_wide_rows.zero_()
         self._forget()
+
+    @property
+    def wide_rows(self) -> bool:
+        """Whether a row has held several positions."""
+        return self._wide_rows or (self._graph_has_wide_rows and bool(self._replayed_wide_rows))
 
     # From a batch
 
@@ -128,11 +144,17 @@ class State:
             rows = self._add_with_tallies(plan, batch, keys, refuse)
             if plan.sets_aside:
                 self._start_setting_aside(batch, keys)
-        if not self.opening.complete:
-            self.opening.add(batch)
+        if not self.first_rows.complete:
+            self.first_rows.add(batch)
         if plan.wide_rows:
-            self.wide_rows = True
+            self._note_wide_rows()
         return rows
+
+    def _note_wide_rows(self) -> None:
+        self._wide_rows = True
+        if self._replayed_wide_rows is not None and devices.is_capturing(self.device):
+            self._replayed_wide_rows.fill_(1)
+            self._graph_has_wide_rows = True
 
     def _add_with_tallies(self, plan: Plan, batch: Batch, keys: Columns, refuse: Refuse) -> Rows:
         """Counts a batch and keeps its slots, for the tallies, the sparse store or the batch's own scores."""
@@ -142,7 +164,7 @@ class State:
         self._torn |= self._writing
         self._writing = True
         try:
-            self._count(plan, rows, batch, refuse)
+            self._add_to_store(plan, rows, batch, refuse)
         except BaseException as error:
             # The counts take a batch in one step. After an error they lack it, as the tallies do.
             self._writing = self.tallies is not None and not isinstance(error, Exception)
@@ -152,7 +174,7 @@ class State:
         self._writing = False
         return rows
 
-    def _count(self, plan: Plan, rows: Rows, batch: Batch, refuse: Refuse) -> None:
+    def _add_to_store(self, plan: Plan, rows: Rows, batch: Batch, refuse: Refuse) -> None:
         rules, job, tagging = self.rules, plan.job, self.settings.tagging
         table: Any = self.store.table if job.table else None
         if job.by_row:
@@ -224,6 +246,11 @@ class State:
 
     # Of one batch alone
 
+    def table_of(self, rows: Rows) -> Tensor | np.ndarray | None:
+        """Gives one batch's own table, if it was counted in one."""
+        table = rows.columns.get("table")
+        return table.numpy() if self.on_host and table is not None else table
+
     def sums_of(self, rows: Rows) -> Tensor | np.ndarray:
         """Gives one batch's class sums, on the device."""
         layout = self.settings.layout
@@ -235,7 +262,7 @@ class State:
             sums = class_sums.of_table(rows.columns["table"], layout)
         else:
             sums = class_sums.of_slots(slots(rows), weights(rows), layout)
-        return sums.to(devices.widest_float(self.device))
+        return sums
 
     @staticmethod
     def _cells_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -266,22 +293,22 @@ class State:
                 self.tallies.absorb(snapshot.parts)
             self.store.add_sums(snapshot.slots, snapshot.sums)
             self._writing = False
-        self.wide_rows |= snapshot.wide_rows
+        self._wide_rows |= snapshot.wide_rows
 
     def snapshot(self) -> Snapshot:
         """Copies the occupied cells and every tally to the host."""
         self._settle()
         return _snapshot(*self.store.read(), self.wide_rows, {} if self.tallies is None else self.tallies.read())
 
-    def totals(self) -> Totals:
+    def class_sums(self) -> ClassSums:
         """Gives the class sums and the faults, which is all that the default scores need."""
         self._settle()
         table, layout = self.store.table, self.settings.layout
         if table is None or self.on_host:  # where finding the few occupied cells is quicker than summing all
-            return Totals.of_cells(*self.store.read(), layout)
+            return ClassSums.of_cells(*self.store.read(), layout)
         sums = class_sums.of_table(table, layout)
         both = torch.cat([table[1:FIRST_CELL], sums.view(-1)]).cpu().double().numpy()
-        return Totals(both[: FIRST_CELL - 1], both[FIRST_CELL - 1 :].reshape(sums.shape))
+        return ClassSums(both[: FIRST_CELL - 1], both[FIRST_CELL - 1 :].reshape(sums.shape))
 
     def faults(self) -> np.ndarray:
         self._settle()

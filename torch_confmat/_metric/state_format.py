@@ -20,8 +20,10 @@ _HEADER_BYTES = 2048  # beside the settings
 
 
 def pack(counted: Snapshot, settings: Settings, share: Share) -> dict[str, Tensor]:
-    fields, arrays = tally_format.dump(counted.parts, _cells(*counted[:2]))
-    header = fields | {"settings": settings.identity, "share": share, "grouped": counted.wide_rows}
+    """Only the tallies that these settings keep are packed."""
+    parts = {kind: part.narrowed(settings.request) for kind, part in counted.parts.items() if kind in settings.needs}
+    fields, arrays = tally_format.dump(parts, _cells(*counted[:2]))
+    header = fields | {"settings": settings.identity, "share": share, "grouped": counted.wide_rows, "own": True}
     blobs = [json.dumps(header).encode(), arrays] if fields["parts"] else [json.dumps(header).encode()]
     raw = [np.frombuffer(each, np.uint8) for each in blobs]
     return {key: torch.from_numpy(array.copy()) for key, array in zip(STATE_KEYS, (*counted[:2], *raw), strict=False)}
@@ -66,7 +68,7 @@ def unpack(tensors: Mapping[str, Any], settings: Settings) -> tuple[Snapshot, Sh
             raise MixedShares("The loaded counts are pieces of several ranks' shares, and are left out.") from None
         raise ValueError(f"These counts are damaged: {error}") from None
     theirs, ours = header["settings"], settings.identity
-    alike = {kind: part for kind, part in parts.items() if theirs.get(kind.name) == ours[kind.name]}
+    alike = {kind: part for kind, part in parts.items() if kind.serves(theirs.get(kind.name), ours[kind.name])}
     return Snapshot(slots, sums, header["grouped"], alike), Share(*header["share"])
 
 
@@ -83,7 +85,7 @@ def _check_alike(ours: Mapping[str, Any], theirs: Mapping[str, Any], empty: bool
         if name not in kinds:
             values = "" if name == "class_names" else f" ({other} there, {value} here)"
             raise ValueError(f"These counts come from a metric that differs in {name}{values}. Construct both alike.")
-        if value is not None and not empty:
+        if value is not None and not empty and not kinds[name].serves(other, value):
             raise ValueError(
                 f"These counts come from a metric that differs in its {kinds[name].called} ({other or 'none'} "
                 f"there, {value} here). Construct both with {kinds[name].asked_by}."

@@ -1,14 +1,18 @@
-"""What makes a subclass work as it would in torchmetrics, with its own `update`, `compute` and states."""
+"""What makes a subclass work as it would in torchmetrics, with its own `update`, `compute` and states.
 
-import contextlib
+A metric that is not subclassed has no adapter, and none of this is on its way.
+"""
+
 import functools
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torchmetrics import Metric
 
 from torch_confmat._common.torch_internals import eager
-from torch_confmat._metric import which_ranks
+from torch_confmat._metric.counter import CountedBatch, Counter, Frozen
+from torch_confmat._metric.lifecycle import CountingMetric
 from torch_confmat._metric.loader_count import LoaderCount
 from torch_confmat._metric.own_states import OwnStates
 from torch_confmat._metric.reading import Reading
@@ -16,78 +20,99 @@ from torch_confmat._metric.registered_states import MARKER
 from torch_confmat._metric.state import State
 
 
-def wrap(metric: Any) -> None:
-    """Puts a subclass's `update` and `compute` in wrappers. A metric that is not subclassed needs none.
+class SubclassAdapter:
+    def __init__(self, metric: CountingMetric, own_update: bool, own_compute: bool) -> None:
+        self._metric, self.own_update, self.own_compute = metric, own_update, own_compute
+        holder = next(reversed(metric._counter.book.latest.loaders.values()), None)
+        self.states = OwnStates(metric, [name for name in metric._defaults if name != MARKER], holder)
+        for method in ("update", "compute"):
+            vars(metric).pop(method, None)
+        if self.states.names:
+            vars(metric)["update"] = eager(self._switching_states(metric.update))
+        if self.states.names or own_compute:
+            vars(metric)["compute"] = eager(self._with_one_reading(metric.compute))
 
-    The base class's wrappers cost more than a small update, and their cache lets a rank skip a sync.
-    """
-    for method in ("update", "compute"):
-        metric.__dict__.pop(method, None)
-    names, update, compute = [name for name in metric._defaults if name != MARKER], metric.update, metric.compute
-    holder = next(reversed(metric._book.latest.loaders.values()), None)
-    metric._own = own = OwnStates(metric, names, holder) if names else None
-    metric._is_subclassed = own is not None or metric._overrides("update") or metric._overrides("compute")
+    @classmethod
+    def of(cls, metric: CountingMetric, base: type[Metric]) -> "SubclassAdapter | None":
+        """None if the metric has no more than its `base` class has."""
+        own_update = type(metric).update is not base.update
+        own_compute = type(metric).compute is not base.compute
+        return cls(metric, own_update, own_compute) if own_update or own_compute or len(metric._defaults) > 1 else None
 
-    @functools.wraps(update)
-    def update_own_states(*args: Any, **kwargs: Any) -> Any:
-        assert own is not None
-        if metric._batch_alone is None:
-            own.switch_to(metric._to_feed()[2])
-        with torch.no_grad():
-            return update(*args, **kwargs)
+    def _switching_states(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        """The states that `update` adds to must be those of the running stage and loader."""
 
-    @functools.wraps(compute)
-    def compute_one_reading(*args: Any, **kwargs: Any) -> Any:
-        if metric._fixed is not None:
-            return compute(*args, **kwargs)
-        step = metric._link.step_of_reading()
-        with metric._fixing(metric._read(step, step.logged_loader, cells=True)):
-            scores = compute(*args, **kwargs)
-        if step.phase == "in a step":
-            metric._note_batch_scores(step, scores)
-        return scores
+        @functools.wraps(update)
+        def update_own_states(*args: Any, **kwargs: Any) -> Any:
+            counter = self._metric._counter
+            if not isinstance(counter, _AlsoApart):
+                self.states.switch_to(counter.to_merge_into())
+            with torch.no_grad():
+                return update(*args, **kwargs)
 
-    if own is not None:
-        metric.__dict__["update"] = eager(update_own_states)
-    if own is not None or metric._overrides("compute"):
-        metric.__dict__["compute"] = eager(compute_one_reading)
+        return update_own_states
 
+    def _with_one_reading(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        """However often `compute` reads the counts, they are synced once."""
 
-def forward(metric: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls the subclass's `update`, and then its `compute` on this batch alone, as torchmetrics does.
+        @functools.wraps(compute)
+        def compute_one_reading(*args: Any, **kwargs: Any) -> Any:
+            metric, counter = self._metric, self._metric._counter
+            if isinstance(counter, Frozen):
+                return compute(*args, **kwargs)
+            step = counter.link.step_of_reading()
+            if metric.sync_on_compute and counter.has_other_ranks(metric, step):
+                ranks = counter.ranks(metric, step)
+                reading = counter.agree(metric, ranks, step, step.logged_loader, whole=True)
+            else:
+                ranks, reading = None, counter.read_own(metric, step, step.logged_loader)
+            with metric._frozen(reading, ranks):
+                scores = compute(*args, **kwargs)
+            if step.phase == "in a step":
+                metric._note_step_scores(step, scores)
+            return scores
 
-    Meanwhile `_batch_alone` has a state for this batch, and whether the metric's own is to take the batch too.
-    """
-    own, twice = metric._own, metric.full_state_update
-    if twice:  # its `update` reads what its states hold, so they cannot start from their defaults
-        metric.update(*args, **kwargs)
-    _, count, loader = metric._to_feed()
-    batch = LoaderCount(State(metric._settings, metric._book.device))
-    if own is not None:
-        own.switch_to(loader)
-    metric._batch_alone = batch.state, not twice
-    try:
-        with own.showing(own.defaults()) if own else contextlib.nullcontext():
+        return compute_one_reading
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the subclass's `update`, and then its `compute` on this batch alone, as torchmetrics does."""
+        metric, states, counter = self._metric, self.states, self._metric._counter
+        twice = bool(metric.full_state_update)
+        if twice:  # its `update` reads what its states hold, so they cannot start from their defaults
             metric.update(*args, **kwargs)
-            batch.own_states = None if own is None else own.current()
-    finally:
-        metric._batch_alone = None
-    if own is not None and batch.own_states and not twice:
-        own.show(own.merged(own.current(), batch.own_states, count.updates))
-    reading = Reading(batch.state, None, [batch])
-    reading.ranks = which_ranks.for_a_step(metric)
-    with metric._fixing(reading):
-        return metric.compute()
+        states.switch_to(counter.to_merge_into())
+        batch = LoaderCount(State(counter.book.settings, counter.book.device))
+        with metric._counting_with(_AlsoApart(counter, batch.state, twice)), states.showing(states.defaults()):
+            metric.update(*args, **kwargs)
+            batch.own_states = states.current()
+        if states.names and not twice:
+            states.show(states.merged(states.current(), batch.own_states, counter.book.latest.updates))
+        with metric._frozen(Reading(batch.state, (batch,)), counter.ranks_of_a_step(metric)):
+            return metric.compute()
+
+    def follow_reset(self) -> None:
+        """Shows the states of the count that is now the current one."""
+        counter = self._metric._counter
+        count = counter.book.current(counter.link.step())
+        self.states.switch_to(None if count.reset_during else next(reversed(count.loaders.values()), None))
+
+    def merge_states(self, incoming: dict[str, Any]) -> None:
+        states, counter = self.states, self._metric._counter
+        if states.names and all(name in incoming for name in states.names):
+            states.switch_to(counter.to_merge_into())
+            theirs = {name: incoming[name] for name in states.names}
+            states.show(states.merged(states.current(), theirs, counter.book.latest.updates))
 
 
-def trial_of_compute(metric: Any) -> Any:
-    """What a subclass's `compute` gives for this rank's counts, to learn its keys. None if it needs more rows."""
-    book = metric._book
-    reading = Reading.of(book.own_choice(metric._link.step()), None, metric._settings, book.device)
-    reading.count = None  # so that nothing is said of these counts
-    with contextlib.suppress(Exception), warnings.catch_warnings(), contextlib.ExitStack() as stack:
-        warnings.simplefilter("ignore")
-        if metric._fixed is None:
-            stack.enter_context(metric._fixing(reading))
-        return metric.compute()
-    return None
+class _AlsoApart(Counter):
+    """Takes a counter's place during `forward`, and counts each batch into a state of its own as well."""
+
+    def __init__(self, counter: Counter, apart: State, only_apart: bool) -> None:
+        super().__init__(counter.book, counter.misreadings, counter.link)
+        self._apart, self._only_apart = apart, only_apart
+
+    def feed(self, metric: Metric, alone: bool, *given: Any) -> CountedBatch:  # type: ignore[override]
+        if not self._only_apart:
+            super().feed(metric, False, *given)
+        plan, batch, keys = self.checked(self._apart, True, *given)
+        return self._apart, self._apart.add(plan, batch, keys, lambda *_: None) if plan.rows else None

@@ -1,6 +1,7 @@
 """Adds up the states of all ranks in a group."""
 
 import contextlib
+import hashlib
 import json
 import zlib
 from collections import Counter
@@ -13,12 +14,14 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
+from torch_confmat._common import devices
 from torch_confmat._common.layout import SKIPPED
 from torch_confmat._count.stores import occupied_in
 from torch_confmat._metric import state_format
-from torch_confmat._metric.book import Claim
+from torch_confmat._metric.book import Recency
+from torch_confmat._metric.reading import Reading
 from torch_confmat._metric.settings import Settings
-from torch_confmat._metric.state import State, Totals
+from torch_confmat._metric.state import ClassSums, State
 from torch_confmat._tallies import TALLIES, snapshot
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.snapshot import Share, Snapshot
@@ -31,18 +34,20 @@ class UnpickledGroup:
     """Stands in for a process group, which no pickle can hold. Falling back to all ranks would change the answer."""
 
 
-class Offer(NamedTuple):
+class RankStatus(NamedTuple):
     """What a rank says before anything is added, and then what the ranks have agreed on."""
 
-    claim: Claim = Claim(0, 0, 0, 0, 0)
+    recency: Recency = Recency()
     needs_cells: bool = True
-    misreading: int | None = None  # see `first_batches`
+    misreading: int | None = None  # see `misreadings`
     doubt: int = 0  # how many rows may be counted twice
-    fingerprint: int | None = None  # see `copies`
+    several_stages: bool = False  # whether it holds rows of more than one
+    stamp: int | None = None  # which names its rows, for a metric that remembers their total
+    known_total: int | None = None  # the `total_id` of the total that it remembers
 
 
 class Ranks:
-    """One sync: first `agree`, and then one of the totals."""
+    """One sync: first `agree`, and then add up either the class sums or the snapshots."""
 
     def __init__(
         self, group: Any, gather: Callable[..., list[Tensor]] | None, settings: Settings, device: torch.device
@@ -50,11 +55,15 @@ class Ranks:
         if isinstance(group, UnpickledGroup):
             raise RuntimeError("This metric's process_group could not be pickled. Set metric.process_group again.")
         self.group, self.gather, self._settings = group, gather, settings
-        self._send_from = sending_device(group, device)
+        # What `agree` finds out:
+        self.need_cells = self.are_of_one_stage = True
+        self.total_id: int | None = None  # the same for the same rows of the same ranks. None if that cannot be told
+        self.all_know_total = False
+        self._send_from = sending_device(group, devices.counting_device(device, settings.weighted))
         self._is_copy = False  # whether an earlier rank has counted the very same rows
-        self._needs_cells = True
+        self._known_sums: tuple[State, ClassSums] | None = None
 
-    def agree(self, ours: Offer) -> Offer:
+    def agree(self, ours: RankStatus, reading: Reading | None) -> RankStatus:
         """Compares the settings, in a message of one size. With unlike ones, what follows would abort or hang."""
         settings = self._settings
         identity = settings.identity | {Mistakes.name: settings.keep_mistakes}
@@ -62,19 +71,33 @@ class Ranks:
         if settings.class_names is None:
             hashes[list(identity).index("class_names")] = _NONE
         own_id = dist.get_rank() if dist.is_available() and dist.is_initialized() else None
-        facts = [_NONE if each is None else int(each) for each in (own_id, *ours[1:], *ours.claim)]
+        fingerprint = None if reading is None else self._fingerprint(reading.state)
+        facts = [_NONE if each is None else int(each) for each in (own_id, fingerprint, *ours[1:], *ours.recency)]
         rows = self._from_every_rank(torch.tensor([*facts, *hashes], device="cpu"))
 
         _refuse_unlike(list(identity), rows[:, len(facts) :])
-        ids, need_cells, misreadings, doubts, fingerprints, *claim_columns = rows[:, : len(facts)].T.tolist()
-        claims = [Claim(*each) for each in zip(*claim_columns, strict=True)]
-        claim = max(claims)
+        ids, fingerprints, *columns = rows[:, : len(facts)].T.tolist()
+        need_cells, misreadings, doubts, several_stages, stamps, known_totals, *columns = columns
+        recencies = [Recency(*each) for each in zip(*columns, strict=True)]
+        latest = max(recencies)
         # As after `gather_for_metrics`, or under tensor parallelism: every rank has a twin.
-        if _NONE not in (*ids, *fingerprints) and min(claims) == claim and min(Counter(fingerprints).values()) > 1:
-            self._is_copy = ids[fingerprints.index(ours.fingerprint)] != own_id
-        self._needs_cells = any(need_cells)
-        doubt = max(each for each, theirs in zip(doubts, claims, strict=True) if theirs == claim)
-        return Offer(claim, self._needs_cells, None if max(misreadings) == _NONE else max(misreadings), doubt)
+        if _NONE not in (*ids, *fingerprints) and min(recencies) == latest and min(Counter(fingerprints).values()) > 1:
+            self._is_copy = ids[fingerprints.index(fingerprint)] != own_id
+        self.need_cells = any(need_cells)
+        self.are_of_one_stage = not any(several_stages) and len({each.stage for each in recencies} - {0}) <= 1
+        if _NONE not in stamps and min(recencies) == latest and len(set(need_cells)) == 1:
+            self.total_id = int.from_bytes(hashlib.blake2b(repr((ids, stamps)).encode(), digest_size=7).digest(), "big")
+            self.all_know_total = set(known_totals) == {self.total_id}
+        doubt = max(each for each, theirs in zip(doubts, recencies, strict=True) if theirs == latest)
+        return RankStatus(latest, self.need_cells, None if max(misreadings) == _NONE else max(misreadings), doubt)
+
+    def _fingerprint(self, state: State) -> int | None:
+        return state.first_rows.fingerprint(self._class_sums(state).sums, self._settings.weighted)
+
+    def _class_sums(self, state: State) -> ClassSums:
+        if self._known_sums is None or self._known_sums[0] is not state:
+            self._known_sums = state, state.class_sums()
+        return self._known_sums[1]
 
     def _from_every_rank(self, ours: Tensor) -> Tensor:
         ours = ours.to(self._send_from)
@@ -85,22 +108,20 @@ class Ranks:
             dist.all_gather(rows, ours, self.group)
             return torch.stack(rows).cpu()
 
-    def total_sums(self, state: State, ours: Totals) -> Totals:
-        """Reduces only the class sums, unless another rank has asked for the cells."""
-        if self._needs_cells:
-            return Totals.of_cells(*self.total(state)[:2], self._settings.layout)
+    def add_class_sums(self, state: State) -> ClassSums:
+        ours = self._class_sums(state)
         flat = torch.from_numpy(np.append(*ours) * (not self._is_copy)).to(self._send_from)
         if self.gather is None:
             dist.all_reduce(flat, group=self.group)
         else:
             flat = torch.stack(self.gather(flat, group=self.group)).sum(0)
         faults, sums = np.split(flat.cpu().numpy(), [len(ours.faults)])
-        return Totals(faults, sums.reshape(ours.sums.shape))
+        return ClassSums(faults, sums.reshape(ours.sums.shape))
 
-    def total(self, state: State) -> Snapshot:
+    def add_snapshots(self, state: State) -> Snapshot:
         """An all-reduce for a dense state. What has no fixed size, sparse cells and parts, is gathered."""
-        if self.gather is not None or state.tallies or state.store.table is None:
-            return self.total_of(State(state.settings, state.device).snapshot() if self._is_copy else state.snapshot())
+        if self.gather is not None or self._settings.needs or state.store.table is None:
+            return self.add(State(state.settings, state.device).snapshot() if self._is_copy else state.snapshot())
         table = state.store.table.to(self._send_from, copy=True)
         if self._is_copy:
             table.zero_()
@@ -109,7 +130,8 @@ class Ranks:
         slots, sums = occupied_in(table)
         return Snapshot(slots[slots != SKIPPED], sums[slots != SKIPPED], SKIPPED in slots[:1], {})
 
-    def total_of(self, ours: Snapshot) -> Snapshot:
+    def add(self, ours: Snapshot) -> Snapshot:
+        """Gathers one from each rank, and adds them."""
         gather, settings = self.gather or gather_all_tensors, self._settings
         tensors = state_format.pack(ours, settings, Share())
         # A spare byte, since some back ends cannot send nothing.

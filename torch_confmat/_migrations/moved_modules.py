@@ -19,6 +19,7 @@ MOVED = {
     "_adapters.tuning": "_trainers.lightning.tuning",
     "_counting.batch": "_inputs.batch",
     "_counting.layout": "_common.layout",
+    "_fuse.shared_count": "_migrations.fused_pickles",
     "_metric.in_lightning": "_metric.keys",
     "_metrics.entities": "_metric.entities",
     "_metrics.multiclass": "_metric.multiclass",
@@ -48,6 +49,8 @@ _RENAMED = {"Judge": "Monitor", "Plan": "Shard"}
 # Names that have left a module that is still there, and where each is now.
 _ROWS = ("ScoreRow", "ClassRatio", "OfMatrix", "Ranking", "OneClass")
 MOVED_NAMES = {
+    "_fuse.member.Fused": "_migrations.fused_pickles.Fused",
+    "_fuse.translation.Wanted": "_fuse.translation.MemberScore",
     "_count.class_sums.Sums": "_scores.sums.Sums",
     "_scores.averaging.Share": "_scores.score_rows.Proportion",
     **{f"_scores.averaging.{name}": f"_scores.score_rows.{name}" for name in _ROWS},

@@ -25,9 +25,23 @@ def upgraded_record(record: Any) -> Record:
 
 
 def upgraded_metric(fields: dict[str, Any]) -> dict[str, Any]:
+    fields = fields if "_counts" in fields else _with_counts(fields)
+    kept = {name: value for name, value in fields.items() if name != "_is_subclassed"}
+    return kept | {"_counts": [_with_updates_by_loader(each) for each in fields["_counts"]]}
+
+
+def _with_updates_by_loader(count: dict[str, Any]) -> dict[str, Any]:
+    """578b905 held the number of updates for a whole stage, and the end of its run with its pass."""
+    if "updates" not in count:
+        return count
+    loaders = {index: rows | {"updates": min(1, count["updates"])} for index, rows in count["loaders"].items()}
+    if loaders and count["updates"] > len(loaders):
+        next(iter(loaders.values()))["updates"] += count["updates"] - len(loaders)
+    return count | {"loaders": loaders, "run_has_finished": bool(count["pass"] and count["pass"]["finished"])}
+
+
+def _with_counts(fields: dict[str, Any]) -> dict[str, Any]:
     """Up to 487d6c1 a metric held one count, which knew of no Trainer."""
-    if "_counts" in fields:
-        return fields
     fields = fields if "_settings" in fields else _with_settings(fields)
     settings = fields["_settings"]
     fields["_settings"] = settings | {"scores": multilabel_top1.renamed(settings["scores"], settings["task"])}

@@ -38,6 +38,7 @@ _OPTIONAL: dict[str, Any] = {
     "entities": False,
     "ignore_empty": False,
     "soft_targets": False,
+    "made_by": "metric",
 }
 
 
@@ -80,6 +81,7 @@ def document(record: Record) -> dict[str, Any]:
         "entities": policy.entities,
         "ignore_empty": record.asked.ignore_empty,
         "soft_targets": record.asked.soft_targets,
+        "made_by": record.asked.made_by,
     }
     return {
         "format": FORMAT,
@@ -209,6 +211,7 @@ def _decode(document: dict[str, Any]) -> Record:
         own,
         get("ignore_empty", bool),
         get("soft_targets", bool),
+        get("made_by", str),
     )
     record = Record(counts, names, policy, invalid, get("grouped", bool), parts, threshold, asked, remarks)
     record.asked_names()  # refuses any that is no score

@@ -1,11 +1,11 @@
-"""How per-class values are divided and averaged."""
+"""How per-class values are divided and averaged: for `compute`, `forward`, results and `fuse` alike."""
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -27,6 +27,9 @@ class Policy:
 
     `empty` is for groups. With "absent", a yes-or-no ratio that is 0/0 for want of positives or negatives is left
     out. With "no target", so is every score of a class that has none. With `entities`, the ignored class is "(none)".
+
+    `conventions` are for `fuse`. In torchmetrics a class that was not seen has a value, every label is averaged, a
+    micro average pools all classes, and an average of nothing is 0. Its Jaccard index differs in the last two.
     """
 
     zero_division: float = 0.0
@@ -35,6 +38,7 @@ class Policy:
     excluded: tuple[int, ...] = ()
     empty: str = "keep"
     entities: bool = False
+    conventions: Literal["ours", "torchmetrics", "its Jaccard index"] = field(default="ours", repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.zero_division, numbers.Real) or self.zero_division < 0 or self.zero_division > 1:
@@ -59,35 +63,109 @@ def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = math.nan) -> 
     return np.divide(top, bottom, out=np.full(top.shape, float(otherwise)), where=~empty)
 
 
-def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def mean(values: np.ndarray, weights: np.ndarray, otherwise: float = math.nan) -> np.ndarray:
     if type(values) is Tensor:
-        return (values * weights).sum(-1) / weights.sum(-1)
-    if weights.ndim == 1 == values.ndim and weights.dtype.kind == "b" and (count := np.count_nonzero(weights)):
-        return np.add.reduce(values * weights) / count  # the usual case, whose cost `forward` would notice
-    return divide(np.add.reduce(values * weights, -1), np.add.reduce(weights, -1, np.float64))
+        return divide((values * weights).sum(-1), weights.sum(-1), otherwise)
+    if weights.ndim == 1 and weights.dtype.kind == "b" and (count := np.count_nonzero(weights)):
+        return np.add.reduce(values * weights, -1) / count  # the usual case, whose cost `forward` would notice
+    return divide(np.add.reduce(values * weights, -1), np.add.reduce(weights, -1, np.float64), otherwise)
+
+
+def without(flags: Any, classes: tuple[int, ...], rules: Rules | None) -> Any:
+    """A flag for each class, with those of these classes False. For a tensor, `rules` keeps the mask on its device."""
+    if not classes:
+        return flags
+
+    def others() -> np.ndarray:
+        kept = np.ones(flags.shape[-1], bool)
+        kept[list(classes)] = False
+        return kept
+
+    if type(flags) is Tensor and rules is not None:
+        return flags & rules.constant(classes, flags.device, others, torch.bool)
+    return flags & others()
+
+
+class Averager:
+    """Divides the classes' ratios and averages their values, by a policy. The classes are on the last axis.
+
+    It serves arrays, and tensors that stay on their device.
+    """
+
+    def __init__(self, policy: Policy, seen: Any, support: Any, rules: Rules | None) -> None:
+        """`seen` comes from `seen_classes`. `rules` keep constants on a device."""
+        self.policy, self.seen, self.support = policy, seen, support
+        self.averaged = without(seen, policy.excluded, rules)
+
+    def pool(self, amounts: Any) -> Any:
+        """Adds up the classes of a micro average."""
+        return (amounts if self.policy.conventions == "torchmetrics" else amounts * self.averaged).sum(-1)
+
+    def of_ratios(self, top: Any, bottom: Any, average: str | None) -> Any:
+        """The scores that are shares. For a micro average, `top` and `bottom` are pooled already."""
+        zero_division = self.policy.zero_division
+        if type(top) is Tensor and average == "macro" and zero_division == 0 and self.policy.conventions == "ours":
+            return (top / bottom * self.averaged).nansum(-1) / self.averaged.sum(-1)  # in the fewest launches
+        return self.average(divide(top, bottom, zero_division), average, pooled=True)
+
+    def average(self, values: Any, average: str | None, defined: bool = True, pooled: bool = False) -> Any:
+        """Unless they are all `defined`, NaNs are left out. With `pooled`, the values of a micro average are final."""
+        library, conventions = library_of(values), self.policy.conventions
+        if average is None:
+            return library.where(self.seen, values, math.nan) if conventions == "ours" else values
+        if average == "micro" and pooled:
+            return library.where(self.averaged.any(-1), values, math.nan) if conventions == "ours" else values
+        of_nothing = 0.0 if conventions == "torchmetrics" else math.nan
+        if not defined or math.isnan(self.policy.zero_division):
+            weights = self.weights(average, ~library.isnan(values))
+            return mean(library.where(weights > 0, values, 0), weights, of_nothing)
+        return mean(values, self.weights(average), of_nothing)
+
+    def weights(self, average: str, defined: np.ndarray | None = None) -> np.ndarray:
+        weights = self.averaged if defined is None else self.averaged & defined
+        if average != "weighted":
+            return weights
+        support = self.support * weights
+        if self.policy.conventions != "ours":
+            return support
+        return library_of(support).where(support.any(-1, keepdims=True), support, weights)
+
+
+def seen_classes(presence: Any, kind: str, policy: Policy, rules: Rules | None) -> Any:
+    """Flags the classes that have a score. `presence` comes from `presence_of`."""
+    seen = presence > 0 if kind == "multiclass" or policy.conventions == "ours" else presence >= 0
+    return seen if policy.ignored is None else without(seen, (policy.ignored,), rules)
+
+
+def presence_of(classes: Sums, kind: str, policy: Policy) -> Any:
+    """What is positive for each class that counts as seen."""
+    if policy.empty == "no target":
+        return classes.support
+    if kind == "multiclass":
+        return classes.either
+    # A yes-or-no question is seen once it has been asked, even if every answer was no.
+    return classes.support + classes.fp + classes.tn
 
 
 class OnlySums(Matrices):
     """One matrix of which only the class sums are known. They are arrays, or tensors that stay on their device."""
 
-    def __init__(self, rules: Rules, sums: Any) -> None:
-        self.layout, self._rules, self.__dict__["sums"] = rules.layout, rules, Sums(sums[0], sums[1], sums[2])
-
-    def without(self, flags: Any, classes: Sequence[int]) -> Any:
-        if not classes:
-            return flags
-        if isinstance(flags, np.ndarray):
-            return super().without(flags, classes)
-        size = self.layout.size
-        return flags & self._rules.constant(classes, flags.device, lambda: ~np.isin(range(size), classes), torch.bool)
+    def __init__(self, layout: Layout, sums: Any) -> None:
+        self.layout, self.__dict__["sums"] = layout, Sums(sums[0], sums[1], sums[2])
 
 
-class Scorer:
+class Scorer(Averager):
     """Scores one matrix or a batch, sharing the sums among all the scores that are asked for."""
 
-    def __init__(self, counts: Matrices, policy: Policy, part: Callable[[Any], Any] = {}.__getitem__) -> None:
-        """`part` gives the part of a kind, for these counts."""
-        self.counts, self.policy, self.kind, self.part = counts, policy, counts.layout.kind, part
+    def __init__(
+        self,
+        counts: Matrices,
+        policy: Policy,
+        part: Callable[[Any], Any] = {}.__getitem__,
+        rules: Rules | None = None,
+    ) -> None:
+        """`part` gives the part of a kind, for these counts. `rules` are needed for sums on a device."""
+        self.counts, self.policy, self.kind, self.part, self.rules = counts, policy, counts.layout.kind, part, rules
         self.memo: dict[Any, Any] = {}
 
     @cached_property
@@ -95,19 +173,16 @@ class Scorer:
         return self.counts.sums.positives() if self.kind == "multilabel" else self.counts.sums
 
     @cached_property
-    def seen(self) -> np.ndarray:
-        classes, policy = self.classes, self.policy
-        if policy.empty == "no target":
-            seen = classes.support > 0
-        elif self.kind == "multiclass":
-            seen = classes.either > 0
-        else:  # a yes-or-no question is seen once it has been asked, even if every answer was no
-            seen = classes.support + classes.fp + classes.tn > 0
-        return self.counts.without(seen, () if policy.ignored is None else (policy.ignored,))
+    def seen(self) -> Any:  # type: ignore[override]
+        return seen_classes(presence_of(self.classes, self.kind, self.policy), self.kind, self.policy, self.rules)
 
     @cached_property
-    def averaged(self) -> np.ndarray:
-        return self.counts.without(self.seen, self.policy.excluded)
+    def averaged(self) -> Any:  # type: ignore[override]
+        return without(self.seen, self.policy.excluded, self.rules)
+
+    @cached_property
+    def support(self) -> Any:  # type: ignore[override]
+        return self.classes.support
 
     @property
     def leaves_out_empty(self) -> bool:
@@ -117,28 +192,6 @@ class Scorer:
         sums = self.counts.sums
         axes = (-2, -1) if self.kind == "multilabel" else -1
         return sums.tp.sum(axes), sums.support.sum(axes)
-
-    def average(self, values: np.ndarray, average: str | None, defined: bool = True) -> np.ndarray:
-        library = library_of(values)
-        if average is None:
-            return library.where(self.seen, values, math.nan)
-        if not defined or math.isnan(self.policy.zero_division):
-            weights = self.weights(average, ~library.isnan(values))
-            return mean(library.where(weights > 0, values, 0), weights)
-        if average == "macro" and library is not np:  # each operation is a launch, so the scores share the count
-            return (values * self.averaged).sum(-1) / self._classes_averaged
-        return mean(values, self.weights(average))
-
-    @cached_property
-    def _classes_averaged(self) -> np.ndarray:
-        return self.averaged.sum(-1)
-
-    def weights(self, average: str, defined: np.ndarray | None = None) -> np.ndarray:
-        weights = self.averaged if defined is None else self.averaged & defined
-        if average != "weighted":
-            return weights
-        support = self.classes.support * weights
-        return library_of(support).where(support.any(-1, keepdims=True), support, weights)
 
 
 def decisions(cells: np.ndarray, policy: Policy) -> Scorer:

@@ -1,6 +1,6 @@
 """The plain data that scores and views are computed from: occupied cells, and their sums by class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -43,14 +43,6 @@ class Matrices:
     @cached_property
     def sums(self) -> Sums:
         return Sums(self.by_class(_hits), self.by_class(_alarms), self.by_class(_misses))
-
-    def without(self, flags: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-        """A flag for each class, with those of these classes False."""
-        if not classes:
-            return flags
-        flags = flags.copy()
-        flags[..., classes] = False
-        return flags
 
 
 def _hits(counts: "Counts") -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from torch_confmat._common.layout import Layout
 from torch_confmat._scores.averaging import Policy
 from torch_confmat._scores.custom import OwnRow, Score, row_of
 from torch_confmat._scores.operating_points import at_floor
-from torch_confmat._scores.score_rows import OneClass, ScoreRow
+from torch_confmat._scores.score_rows import OneClass, Proportion, ScoreRow
 from torch_confmat._scores.score_table import ALIASES, SCORES, top_k, top_k_recall
 
 AVERAGES = ("macro", "micro", "weighted", None)
@@ -43,6 +43,12 @@ class Name(NamedTuple):
         """Whether the name itself asks for each class's value."""
         own_text = self.text.removesuffix(f"_{self.across}_{self.grouping}")
         return own_text.endswith("_per_class") and not isinstance(self.row, OwnRow)
+
+    @property
+    def is_mean_over_rows(self) -> bool:
+        """Whether the mean of its values for some batches, by their rows, is its value for all of them."""
+        is_share_of_rows = isinstance(self.row, Proportion) or self.average in self.row.accuracy_when
+        return not self.grouping and (is_share_of_rows or self.base in ("log_loss", "brier"))
 
     @property
     def is_spread(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,16 @@ class Asked(NamedTuple):
     own: tuple[tuple[str, Any], ...] = ()  # the rows of the user's own, by key
     ignore_empty: bool = False  # for scores over groups
     soft_targets: bool = False
+    made_by: Literal["metric", "evaluate", "fuse"] = "metric"
+
+    def how_to_keep(self, arguments: str, with_ids: bool = False) -> str:
+        """The advice for a question that needs more than was kept, in the terms of whatever counted."""
+        if self.made_by == "evaluate":
+            return f"Pass evaluate {arguments}{', and `ids`' * with_ids}."
+        advice = f"the metric with {arguments}{', and give update `ids`' * with_ids}."
+        if self.made_by == "fuse":
+            return f"Fused members do not keep that. Count with ConfusionMetrics or its like, and construct {advice}"
+        return f"Construct {advice}"
 
 
 class Remark(NamedTuple):
@@ -142,7 +152,7 @@ class Record:
 
     @cached_property
     def scorer(self) -> Scorer:
-        part = partial(_find, self.parts, self.remarks)
+        part = partial(_find, self.parts, self.remarks, self.asked)
         return Scorer(self.counts, self.policy, cache(part) if self.parts else part)
 
     @property
@@ -186,7 +196,14 @@ class Record:
         return Mistakes.among(limit or max(1, len(rows)), self.samples.ids[rows], cells, margins)
 
     def parse(self, name: Any, average: str | None = "auto") -> Name:
-        parsed = parse_name.parse(name, average, self.layout, self.policy, dict(self.asked.own))
+        """`name` may also be a key that a score was asked under, if it is no score's name."""
+        own, by_key = dict(self.asked.own), dict(self.asked.scores)
+        try:
+            parsed = parse_name.parse(name, average, self.layout, self.policy, own)
+        except ValueError:
+            if not isinstance(name, str) or by_key.get(name, name) == name:
+                raise
+            parsed = parse_name.parse(by_key[name], average, self.layout, self.policy, own)
         if self.asked.soft_targets and parsed.row.needs in (LogLoss, Brier):
             raise NotKept(f"{parsed.base} {OF_HARD_LABELS}")
         return parsed._replace(ignore_empty=True) if self.asked.ignore_empty else parsed
@@ -273,13 +290,14 @@ class Record:
         return block
 
 
-def _find(parts: Parts, remarks: tuple[Remark, ...], kind: type[P]) -> P:
-    try:
-        return find(parts, kind)
-    except NotKept:
-        if why := _why_left_out(remarks, kind):
-            raise NotKept(why) from None
-        raise
+def _find(parts: Parts, remarks: tuple[Remark, ...], asked: Asked, kind: type[P]) -> P:
+    if (part := find(parts, kind)) is not None:
+        return part
+    raise NotKept(
+        _why_left_out(remarks, kind)
+        or f"This result holds no {kind.called}. {asked.how_to_keep(kind.asked_by, kind.needs_ids)} A sum of results "
+        "holds only what each of them held."
+    )
 
 
 def _why_left_out(remarks: tuple[Remark, ...], kind: Kind) -> str | None:

@@ -1,17 +1,16 @@
 """The kinds of row in the table of scores. Each kind knows how its value is worked out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from torch_confmat._scores import ranking
 from torch_confmat._scores.averaging import Policy, Ratio, Scorer, decisions, divide
 from torch_confmat._scores.cells import Matrices
-from torch_confmat._scores.sums import Sums, library_of
+from torch_confmat._scores.sums import Sums
 from torch_confmat._tallies.base import Kind
 from torch_confmat._tallies.roc_scores import Curves
 
@@ -49,39 +48,26 @@ class ClassRatio(ScoreRow):
     pooled_trials: bool = False  # whether each sample is in one class's denominator, so that micro is a proportion too
     reads: Any = field(default="class sums on any device", kw_only=True)
 
+    @property
+    def is_share(self) -> bool:
+        """Whether its top is a part of its bottom. Both are then linear in the counts."""
+        return self.high == 1
+
     def value(self, scorer: Scorer, average: str | None) -> np.ndarray:
-        if average == "micro":
-            pooled = self._of(scorer.classes.pooled(scorer.averaged), scorer)
-            return library_of(pooled).where(scorer.averaged.any(-1), pooled, math.nan)
-        values = self._of(scorer.classes, scorer)
-        if average is None and scorer.policy.empty == "absent":  # a group that lacks a class still has its specificity
-            defined = self.ratio(scorer.classes, scorer.policy.beta)[1] > 0
-            return np.where(
-                scorer.seen | defined & (np.arange(values.shape[-1]) != scorer.policy.ignored), values, math.nan
-            )
-        return scorer.average(values, average, defined=self.high == 1 and not scorer.leaves_out_empty)
-
-    def _of(self, sums: Sums, scorer: Scorer) -> np.ndarray:
+        if self.is_share and scorer.policy.empty != "absent":
+            top, bottom = self.ratio(scorer.classes, scorer.policy.beta)
+            if average == "micro":
+                top, bottom = scorer.pool(top), scorer.pool(bottom)
+            return scorer.of_ratios(top, bottom, average)
+        sums = scorer.classes.pooled(scorer.averaged) if average == "micro" else scorer.classes
         top, bottom = self.ratio(sums, scorer.policy.beta)
-        values = divide(top, bottom, scorer.policy.zero_division if self.high == 1 else math.nan)  # that is for shares
-        if not scorer.leaves_out_empty:
-            return values
-        return np.where((bottom == 0) & ((sums.support == 0) | (sums.tn + sums.fp == 0)), math.nan, values)
-
-
-def stacked(rows: Sequence[ClassRatio]) -> ClassRatio:
-    """Several ratios as one, whose value has a line for each. They are then divided and averaged in one go."""
-
-    def ratio(sums: Sums, beta: float) -> Any:
-        both: Any
-        pairs: list[Any] = [row.ratio(sums, beta) for row in rows]
-        if library_of(sums.tp) is np:
-            both = np.array(pairs)
-        else:
-            both = torch.stack([part for pair in pairs for part in pair]).unflatten(0, (-1, 2))
-        return both[:, 0], both[:, 1]
-
-    return ClassRatio(ratio)
+        values = divide(top, bottom, scorer.policy.zero_division if self.is_share else math.nan)
+        if scorer.leaves_out_empty:
+            values = np.where((bottom == 0) & ((sums.support == 0) | (sums.tn + sums.fp == 0)), math.nan, values)
+        if average is None and scorer.policy.empty == "absent":  # a group that lacks a class still has its specificity
+            defined = (bottom > 0) & (np.arange(values.shape[-1]) != scorer.policy.ignored)
+            return np.where(scorer.seen | defined, values, math.nan)
+        return scorer.average(values, average, defined=self.is_share and not scorer.leaves_out_empty, pooled=True)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def shard_of(loader: Any, ranks: int) -> Shard:
         return unknown_shard(ranks, f"the loader is a {type(loader).__name__}, not a DataLoader")
     if isinstance(loader.dataset, IterableDataset):
         return unknown_shard(ranks, "the dataset is iterable, so how it is sharded cannot be seen")
-    batches: Any = loader.batch_sampler
+    batches = lightning_internals.unwrapped_batches(loader.batch_sampler)
     if batches is None:
         return unknown_shard(ranks, "the loader has batch_size=None, so its rows cannot be traced to the sampler")
     dealer = batches if _owner_of_iter(batches) == "accelerate.data_loader.BatchSamplerShard" else None
@@ -98,6 +98,8 @@ def _of_sampler(sampler: Any, batch_size: int, ranks: int) -> Shard:
             f"the data is unsharded as far as can be seen ({type(sampler).__name__}), so every rank may count all of it"
         )
         return whole._replace(doubt=unknown_shard(ranks, cause).doubt)
+    if ".overrides.distributed.UnrepeatedDistributedSampler" in _owner_of_iter(sampler):  # Lightning's, for `predict`
+        return whole
     if not _iterates_like(sampler, DistributedSampler):
         return whole._replace(doubt=inexact(f"the sampler {type(sampler).__name__} has an order of its own"))
     size = len(sampler.dataset)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ from torch_confmat._steps import lightning_internals
 from torch_confmat._steps.padding import Shard, shard_of, unknown_shard
 from torch_confmat._steps.step import Pass, Phase, Step
 
-_STEP_METHODS = {"train": "training_step", "test": "test_step"}
+_STEP_METHODS = {"train": "training_step", "test": "test_step", "predict": "predict_step"}
 
 
 class Progress:
@@ -17,7 +17,7 @@ class Progress:
 
     def __init__(self, trainer: Any, pass_: Pass) -> None:
         self.pass_ = pass_
-        stage, ranks = pass_.stage, pass_.run.ranks.size if pass_.run.ranks else 1
+        stage, ranks = pass_.stage, pass_.ranks.size if pass_.ranks else 1
         given, self.lengths = _loaders_and_lengths(trainer, stage)
         loaders = _flattened(given)
 
@@ -33,6 +33,7 @@ class Progress:
         self._fetches_itself = "dataloader_iter" in inspect.signature(step).parameters
         # A resumed epoch's `batch_idx` goes on from the checkpoint, but a loader that saves no state starts over.
         self._restarts = stage == "train" and not all(hasattr(loader, "state_dict") for loader in loaders)
+        self.padding_is_masked = False
         self._first_index: int | None = None
         self._batches: dict[int | None, int] = {}  # that each loader has given
         self._told: int | None = None  # the loader that Lightning takes the running step for
@@ -52,6 +53,14 @@ class Progress:
     def batch_ends(self, loader: int | None, batch_idx: int) -> Step:
         return self._at_batch("after a step", loader, batch_idx if self._fetches_itself else self._position(batch_idx))
 
+    def next_batch(self, loader: int | None) -> Step:
+        """`batch_starts`, before the batch's index is known."""
+        return self._step("in a step", loader, self._batches.get(loader, 0))
+
+    def after_step(self, step: Step) -> Step:
+        """`batch_ends`, for the batch of this step."""
+        return self._step("after a step", step.loader, step.position)
+
     def joined_at(self, phase: Phase, loader: int | None, batch_idx: int, resumed: bool) -> Step:
         """For a tracker that has missed the hooks so far."""
         self._told, self._first_index = loader, None if resumed else 0
@@ -64,7 +73,8 @@ class Progress:
     def after_batches(self) -> Step:
         shards = tuple(self._shard(loader).first_batches(batches) for loader, batches in self._batches.items())
         padded = any(shard.padding_of_all for shard in shards)
-        return Step(self.pass_.run, self.pass_, "after the batches", shards=shards, padded=padded)
+        step = Step(self.pass_.run, self.pass_, "after the batches", shards=shards, padded=padded)
+        return step._replace(padding_is_masked=self.padding_is_masked)
 
     def _position(self, batch_idx: int) -> int:
         if self._first_index is None:
@@ -81,7 +91,8 @@ class Progress:
         if loader is not None and phase == "after a step":
             length = self.lengths[loader]
             logged = self._told if fetches or length == math.inf or position + 1 >= length else None
-        return Step(self.pass_.run, self.pass_, phase, loader, position, (shard,), padded, fetches, logged)
+        pass_, masked = self.pass_, self.padding_is_masked
+        return Step(pass_.run, pass_, phase, loader, position, (shard,), padded, fetches, logged, masked)
 
 
 def _loaders_and_lengths(trainer: Any, stage: str) -> tuple[Any, list[float]]:
@@ -90,6 +101,8 @@ def _loaders_and_lengths(trainer: Any, stage: str) -> tuple[Any, list[float]]:
         return trainer.train_dataloader, [trainer.num_training_batches]
     if stage == "test":
         return trainer.test_dataloaders, trainer.num_test_batches
+    if stage == "predict":
+        return trainer.predict_dataloaders, trainer.num_predict_batches
     if stage == "validate":
         return lightning_internals.loaders_of_validate(trainer), trainer.num_val_batches
     return trainer.val_dataloaders, trainer.num_sanity_val_batches if stage == "sanity" else trainer.num_val_batches

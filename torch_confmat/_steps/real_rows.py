@@ -1,17 +1,17 @@
 """`real_rows`: the sampler's padding as a mask, for a loop of one's own."""
 
-import contextlib
-import warnings
 import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_confmat._common.once import Once
 from torch_confmat._steps.padding import DROPS_TAIL, shard_of, world_size
 from torch_confmat._steps.tracker import find_tracker
 
-_warned: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_ONCE_A_LOADER: "weakref.WeakKeyDictionary[Any, Once]" = weakref.WeakKeyDictionary()
+_ONCE_FOR_OTHERS = Once()
 
 
 def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
@@ -33,12 +33,10 @@ def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
             "leave the mask out: the metric finds the padding by itself."
         )
     known = shard_of(dataloader, world_size())
-    if known.padding_of_all and (tracker := find_tracker()) and tracker.step.pass_:
-        tracker.step.pass_.padding_is_masked = True  # so a metric need not warn of rows that it cannot trace
-    if (known.doubt or known.drops_tail) and dataloader not in _warned:
-        with contextlib.suppress(TypeError):  # some iterables take no weak reference
-            _warned.add(dataloader)
-        warnings.warn(known.doubt or DROPS_TAIL, stacklevel=2)
+    if known.padding_of_all and (tracker := find_tracker()):
+        tracker.note_masked_padding()
+    if known.doubt or known.drops_tail:
+        _once_for(dataloader).warn(known.doubt or DROPS_TAIL)
     if known.batch_size == 0:
         return torch.tensor(True, device="cpu")
     if batch_idx < 0 or known.rows(batch_idx) <= 0:
@@ -46,3 +44,10 @@ def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
             f"batch_idx is {batch_idx}, but the loader has {len(dataloader)} batches. Count from 0 each epoch."
         )
     return known.mask(batch_idx)
+
+
+def _once_for(dataloader: Any) -> Once:
+    try:
+        return _ONCE_A_LOADER.setdefault(dataloader, Once())
+    except TypeError:  # some iterables take no weak reference
+        return _ONCE_FOR_OTHERS

@@ -1,14 +1,12 @@
-"""Where a Trainer is, as values. The tracker makes them, and a test can make them without a Trainer."""
+"""Where a Trainer is, as immutable values. The tracker makes them, and a test can make them without a Trainer."""
 
-import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from torch_confmat._steps.batch_scores import BatchScores
 from torch_confmat._steps.padding import Shard
 
 # "val" is the validation of a fit, and "validate" a call of its own.
-Stage = Literal["sanity", "train", "val", "validate", "test"]
+Stage = Literal["sanity", "train", "val", "validate", "test", "predict"]
 Phase = Literal["before the batches", "in a step", "after a step", "after the batches"]
 
 
@@ -19,38 +17,27 @@ class DataParallel(NamedTuple):
     group: Any = None
 
 
-@dataclass(eq=False)
-class Run:
-    """One call of `fit`, `validate` or `test`."""
+@dataclass(frozen=True, eq=False)
+class TrainerRun:
+    """One call of `fit`, `validate`, `test` or `predict`."""
 
-    ranks: DataParallel | None = None  # None if it is not known any more, as after pickling
     precision: str = ""
-    finished: bool = False  # it stays False if the run fails
-    warned: set[str] = field(default_factory=set)
-
-    def warn_once(self, message: str, topic: str | None = None) -> None:
-        """Of messages that share a `topic`, only the first is given."""
-        if (topic or message) not in self.warned:
-            self.warned.add(topic or message)
-            # Without a registry, Python does not hide the same message in a later run.
-            warnings.warn_explicit(message, UserWarning, "torch_confmat", 0)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Pass:
-    """One run through a stage's loaders: a training epoch, a validation, the sanity check or a test."""
+    """One run through a stage's loaders: a training epoch, a validation, the sanity check, a test or a prediction."""
 
     stage: Stage
-    run: Run
+    run: TrainerRun
     order: tuple[int, int] = (0, 0)  # its place among the run's passes, which is the same on every rank
-    padding_is_masked: bool = False  # whether the user's steps ask `real_rows` themselves
-    batch_scores: dict[int, BatchScores] = field(default_factory=dict)  # what each metric has given its steps
+    ranks: DataParallel | None = None  # None if they are not known any more, as after pickling
 
 
 class Step(NamedTuple):
     """A stretch of a run between two of the Trainer's hooks."""
 
-    run: Run | None = None
+    run: TrainerRun | None = None
     pass_: Pass | None = None  # None outside a Trainer, and before its first pass and after its last
     phase: Phase = "before the batches"
     loader: int | None = None  # None unless a batch of one of several loaders is at hand
@@ -59,6 +46,7 @@ class Step(NamedTuple):
     padded: bool = False  # whether a sampler's repeats may be at hand, on any rank
     fetches_itself: bool = False  # whether the step takes `dataloader_iter`, and so any number of batches
     logged_loader: int | None = None  # the loader whose keys Lightning is about to read, if any
+    padding_is_masked: bool = False  # whether the user's steps ask `real_rows` themselves
 
     @property
     def is_training(self) -> bool:

@@ -41,6 +41,11 @@ class Trace:
         self._after_step = (-1, 0)  # a training step's position, and how many rows were fed after that step
         self._foreign = False  # whether rows have come that cannot be the loader's, such as a probe's
 
+    def __copy__(self) -> "Trace":
+        twin = Trace()
+        vars(twin).update(vars(self), _of_last_batch=list(self._of_last_batch))
+        return twin
+
     def add(self, step: Step, target: Tensor) -> list[int]:
         """Takes note of an update. Gives the numbers of its rows that could be repeats."""
         start = self.rows
@@ -79,7 +84,7 @@ class Trace:
     def doubt(self) -> int:
         """How many rows, over all ranks, may be counted twice because of what this rank was fed."""
         step = self._step
-        if step is None or (step.pass_ is not None and step.pass_.padding_is_masked):
+        if step is None or step.padding_is_masked:
             return 0
         if self._foreign and step.is_training:
             return 0
@@ -90,10 +95,10 @@ class Trace:
 
     def was_gathered(self) -> bool:
         """Whether the rows are as many as those of all ranks, so that they hold the other ranks' repeats too."""
-        step = self._step
-        if step is None or step.run is None or step.run.ranks is None or step.run.ranks.size == 1:
+        ranks = self._step.pass_.ranks if self._step and self._step.pass_ else None
+        if ranks is None or ranks.size == 1:
             return False
-        as_many = any(self.rows == step.run.ranks.size * rows for rows, _ in self._readings_of_all())
+        as_many = any(self.rows == ranks.size * rows for rows, _ in self._readings_of_all())
         return as_many and self.repeats() is None
 
     def _look_for_foreign_rows(self, step: Step, start: int, rows: int) -> None:

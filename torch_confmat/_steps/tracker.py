@@ -1,6 +1,6 @@
 """Turns a Lightning Trainer's public hooks into `Step`s.
 
-A metric looks for the running Trainer when it is made, moved or first fed. The first to find it puts a tracker among
+A metric looks for the running Trainer when it is made, moved or first fed. The first to find it puts a tracker after
 its callbacks, which leaves again when the run ends.
 """
 
@@ -9,39 +9,58 @@ import functools
 import importlib
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch.distributed as dist
 
+from torch_confmat._common.once import Once
 from torch_confmat._common.trainer_search import running_trainer
-from torch_confmat._steps import lightning_internals, logging_slips
+from torch_confmat._steps import lightning_internals
+from torch_confmat._steps.logging_slips import LoggingSlips
 from torch_confmat._steps.progress import Progress
-from torch_confmat._steps.step import NO_STEP, DataParallel, Pass, Phase, Run, Stage, Step
+from torch_confmat._steps.step import NO_STEP, DataParallel, Pass, Phase, Stage, Step, TrainerRun
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_LOOPS = ("train", "validation", "test", "predict")
+_BATCH_STARTS = frozenset(f"on_{loop}_batch_start" for loop in _LOOPS)
+_BATCH_ENDS = frozenset(f"on_{loop}_batch_end" for loop in _LOOPS)
+_OTHER_MOVES = frozenset(
+    {"on_train_start", "on_train_epoch_start", "on_validation_start", "on_test_start", "on_predict_start"}
+    | {f"on_{loop}_epoch_end" for loop in _LOOPS}
+    | {"on_train_end"}
+)
+_MOVES = _BATCH_STARTS | _BATCH_ENDS | _OTHER_MOVES  # the hooks at which the step changes
+
+
+class Listener(Protocol):
+    def finish(self, run: TrainerRun) -> None:
+        """Called when a run has ended without an error."""
 
 
 def find_tracker() -> "Tracker | None":
     """The tracker of the Trainer that is running, if one is."""
     trainer = running_trainer(*_PACKAGES)
-    return tracker_of(trainer) if trainer is not None and trainer.state.status == "running" else None
+    if trainer is None or trainer.state.status != "running":
+        return None
+    if _among_callbacks(trainer) is None and lightning_internals.is_tearing_down(trainer):
+        return None  # no hook would come that lets it leave
+    return tracker_of(trainer)
 
 
 def tracker_of(trainer: Any) -> "Tracker":
     """Gives a running Trainer a tracker, unless it has one."""
-    for callback in trainer.callbacks:
-        if isinstance(callback, Tracker):
-            return callback
-    package = next(name for kind in type(trainer).__mro__ for name in _PACKAGES if kind.__module__.startswith(name))
-    tracker = new_tracker(package)
-    tracker.join(trainer)
-    # It goes first, so that it knows where the run is before any hook of the user's. But the Tuner expects to find
-    # its own callback there. The list is a new one, since the Trainer may be looping over the old one just now.
-    callbacks = list(trainer.callbacks)
-    tuning = bool(callbacks) and type(callbacks[0]).__module__.startswith(f"{package}.tuner")
-    callbacks.insert(int(tuning), tracker)
-    trainer.callbacks = callbacks
+    if (tracker := _among_callbacks(trainer)) is None:
+        modules = (kind.__module__ for kind in type(trainer).__mro__)
+        tracker = new_tracker(next(name for module in modules for name in _PACKAGES if module.startswith(name)))
+        tracker.join(trainer)
+        # It goes last, so that the user's callbacks keep their places. The list is a new one, since the old one may
+        # be the user's own.
+        trainer.callbacks = [*trainer.callbacks, tracker]
     return tracker
+
+
+def _among_callbacks(trainer: Any) -> "Tracker | None":
+    return next((each for each in trainer.callbacks if isinstance(each, Tracker)), None)
 
 
 def new_tracker(package: str) -> "Tracker":
@@ -54,64 +73,31 @@ def _tracker_class(package: str) -> Any:
     return type("Tracker", (Tracker, importlib.import_module(package).Callback), {"__module__": __name__})
 
 
-class Link:
-    """A metric's tie to the tracker of the Trainer that runs it."""
-
-    def __init__(self) -> None:
-        self.tracker: Tracker | None = None
-        self.latest_run: Run | None = None
-        self.has_looked = False  # for the batches since the last reset
-
-    def look(self) -> Step:
-        if (found := find_tracker()) is not None:
-            self.tracker, self.latest_run = found, found.run
-        return self.step()
-
-    def step(self) -> Step:
-        """Where the run is, without looking."""
-        tracker = self.tracker
-        if tracker is None:
-            return NO_STEP
-        if tracker.is_told():
-            return tracker.step
-        self.tracker, self.has_looked = None, False
-        return NO_STEP
-
-    def step_of_batch(self) -> Step:
-        """Outside a Trainer, only the first batch pays for a look."""
-        step = NO_STEP if self.tracker is None else self.step()
-        if step is NO_STEP and not self.has_looked:
-            self.has_looked = True
-            return self.look()
-        return step
-
-    def step_of_reading(self) -> Step:
-        """A rank that has had no batch may have yet to meet the Trainer."""
-        step = self.step()
-        return self.look() if step is NO_STEP else step
-
-
 class Tracker:
     """The callback. It has no `state_dict`, so a checkpoint gains no key."""
 
     def __init__(self, package: str) -> None:
         self._package = package
         self._trainer: Any = lambda: None
-        self._start(Run())
+        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        self.beginnings = 0  # of passes and of batches
+        self._start(TrainerRun())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return new_tracker, (self._package,)
 
-    def _start(self, run: Run) -> None:
-        self.run, self.step = run, Step(run)
+    def _start(self, run: TrainerRun) -> None:
+        self.run, self._step = run, Step(run)
+        self.once = Once()
+        self.slips = LoggingSlips(self.once)
         self.loggable: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # keys made before the run
+        self._hook: str | None = None  # the latest of `_MOVES` that it has followed
         self._epoch: Progress | None = None  # of the training epoch, which goes on after a validation
         self._progress: Progress | None = None  # of the pass under way
-        self._averaged: list[logging_slips.Averaged] = []
 
     def _start_on(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
-        self._start(Run(None, str(trainer.precision)))
+        self._start(TrainerRun(str(trainer.precision)))
 
     def join(self, trainer: Any) -> None:
         """Starts on a run, which may be under way already."""
@@ -122,12 +108,26 @@ class Tracker:
     def trainer(self) -> Any:
         return self._trainer()
 
-    def is_told(self) -> bool:
-        """Whether the Trainer still calls it. The Tuner swaps the callbacks for a while."""
+    # What a metric asks
+
+    def step_now(self) -> Step:
+        """Where the run is. `NO_STEP` if the Trainer calls it no more: the Tuner swaps the callbacks for a while."""
         trainer = self._trainer()
         if trainer is None or self not in trainer.callbacks:
-            return False
-        return self.step.pass_ is not None or trainer.state.status == "running"
+            return NO_STEP
+        hook = lightning_internals.running_hook(trainer)
+        if hook != self._hook and hook in _MOVES and lightning_internals.is_calling_callbacks():
+            self._follow_early(trainer, hook)
+        return self._step if self._step.pass_ is not None or trainer.state.status == "running" else NO_STEP
+
+    def step_of_reading(self) -> Step:
+        """A loader may end before its length says. Only Lightning reads between two batches, and then that loader."""
+        step = self.step_now()
+        if step.pass_ and step.phase == "after a step" and step.loader is not None and step.logged_loader is None:
+            batches = lightning_internals.batches_so_far(self.trainer, step.pass_.stage)
+            if batches.ended == batches.begun > 0:
+                step = self._step = step._replace(logged_loader=step.loader)
+        return step
 
     def ranks(self) -> DataParallel:
         """Those of the run. A strategy's mesh may be made after the tracker has joined."""
@@ -137,15 +137,23 @@ class Tracker:
             return DataParallel(trainer.world_size)
         return DataParallel(mesh["data_parallel"].size(), mesh["data_parallel"].get_group())
 
+    def note_masked_padding(self) -> None:
+        """The steps of this pass mask the padding themselves, so a metric need not warn of rows it cannot trace."""
+        if self.step_now().pass_ is not None and self._progress is not None:
+            self._progress.padding_is_masked = True
+            self._step = self._step._replace(padding_is_masked=True)
+
     @contextlib.contextmanager
     def still_in_step(self) -> Iterator[None]:
         """For a hook after a step, which is known to feed that step's own rows."""
-        after = self.step
-        self.step = after._replace(phase="in a step")
+        after = self.step_now()
+        self._step = after._replace(phase="in a step")
         try:
             yield
         finally:
-            self.step = after
+            self._step = after
+
+    # Following the run
 
     def _catch_up(self, trainer: Any) -> None:
         """Finds the batch at hand, if the tracker has missed its hook."""
@@ -160,109 +168,152 @@ class Tracker:
             position, loader = position - int(progress.lengths[loader]), loader + 1
         phase: Phase = "in a step" if batches.begun > batches.stepped else "after a step"
         index = loader if len(progress.lengths) > 1 else None
-        self.step = progress.joined_at(phase, index, position, resumed=trainer.ckpt_path is not None)
+        self._step = progress.joined_at(phase, index, position, resumed=trainer.ckpt_path is not None)
         if batches.begun == batches.ended:
-            self.step = progress.after_batches()
+            self._step = progress.after_batches()
+        else:
+            self._hook = lightning_internals.running_hook(trainer)
+
+    def _follow_early(self, trainer: Any, hook: str) -> None:
+        """Another callback uses a metric in a hook that has yet to reach the tracker, with its arguments."""
+        if hook in _OTHER_MOVES:
+            self._follow(trainer, hook)
+            if hook == "on_train_epoch_end" and not lightning_internals.is_reading_logged_values():
+                read_logged_values(trainer)
+            return
+        progress, self._hook = self._progress_of(trainer, hook), hook
+        if hook in _BATCH_STARTS:
+            self.beginnings += 1
+            self._step = progress.next_batch(lightning_internals.loader_at_hand(trainer))
+        else:
+            self._step = progress.after_step(self._step)
+
+    def _follow(self, trainer: Any, hook: str) -> None:
+        """For one of `_OTHER_MOVES`."""
+        if hook == self._hook:
+            return
+        self._hook = hook
+        if hook in ("on_train_start", "on_train_end"):
+            self._end_passes()
+            self.slips.warn_of_averages()
+        elif hook.endswith("_start"):
+            self._step = self._progress_of(trainer, hook, anew=True).before_batches()
+        else:
+            self._step = self._progress_of(trainer, hook).after_batches()
+            if not self._step.is_training:
+                self.slips.find_averages(trainer)
+
+    def _batch_starts(self, trainer: Any, hook: str, loader: int | None, batch_idx: int) -> None:
+        self.beginnings += 1
+        self._hook, self._step = hook, self._progress_of(trainer, hook).batch_starts(loader, batch_idx)
+
+    def _batch_ends(self, trainer: Any, hook: str, loader: int | None, batch_idx: int) -> None:
+        self._hook, self._step = hook, self._progress_of(trainer, hook).batch_ends(loader, batch_idx)
+
+    def _progress_of(self, trainer: Any, hook: str, anew: bool = False) -> Progress:
+        """The pass that a hook belongs to."""
+        if hook.startswith("on_train"):
+            return self._enter(trainer, "train", anew)
+        progress = self._progress
+        if anew or progress is None or progress is self._epoch:
+            return self._enter(trainer, _stage(trainer) or "val", anew=True)
+        return progress
 
     def _enter(self, trainer: Any, stage: Stage, anew: bool = False) -> Progress:
-        """The pass that a hook belongs to. Lightning skips the hook that starts a resumed epoch."""
+        """Lightning skips the hook that starts a resumed epoch."""
         progress = self._epoch if stage == "train" else self._progress
         if anew or progress is None or progress.pass_.stage != stage:
-            self._warn_of_averages()
-            self.run.ranks = self.ranks()
+            self.beginnings += 1
+            self.slips.warn_of_averages()
             order = trainer.current_epoch, -1 if stage == "train" else trainer.global_step
-            progress = Progress(trainer, Pass(stage, self.run, order))
+            progress = Progress(trainer, Pass(stage, self.run, order, self.ranks()))
             self._epoch = progress if stage == "train" else self._epoch
             lightning_internals.make_loggable(trainer.lightning_module, list(self.loggable.values()))
         self._progress = progress
         return progress
 
-    # The run
+    def _end_passes(self) -> None:
+        self._step, self._progress, self._epoch = Step(self.run), None, None
+
+    def _leave(self, trainer: Any) -> None:
+        trainer.callbacks = [each for each in trainer.callbacks if each is not self]
+        self._end_passes()
+
+    # The hooks
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if self._progress is not None or self.trainer is not trainer:  # it has stayed on from another run
             self._start_on(trainer)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self.run.finished = True
+        for listener in self.listeners:
+            listener.finish(self.run)
         self._leave(trainer)
-        self._warn_of_averages()
+        self.slips.warn_of_averages()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._leave(trainer)
 
-    def _end_passes(self) -> None:
-        self.step, self._progress, self._epoch = Step(self.run), None, None
-
-    def _leave(self, trainer: Any) -> None:
-        trainer.callbacks = [each for each in trainer.callbacks if each is not self]
-        self._end_passes()
-
-    # Training
-
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._warn_of_averages()
-        self._end_passes()
+        self._follow(trainer, "on_train_start")
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self.step = self._enter(trainer, "train", anew=True).before_batches()
+        self._follow(trainer, "on_train_epoch_start")
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self.step = self._enter(trainer, "train").batch_starts(None, batch_idx)
+        self._batch_starts(trainer, "on_train_batch_start", None, batch_idx)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.step = self._enter(trainer, "train").batch_ends(None, batch_idx)
+        self._batch_ends(trainer, "on_train_batch_end", None, batch_idx)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self.step = self._enter(trainer, "train").after_batches()
-        if trainer.world_size > 1:
-            # Reading the logged values syncs them, and the progress bar reads them on rank 0 alone. So every rank
-            # reads them here, before a hook's `compute` could come out of turn.
-            _ = trainer.callback_metrics
-        logging_slips.warn_of_blank_steps(trainer, self.run)
+        self._follow(trainer, "on_train_epoch_end")
+        read_logged_values(trainer)
+        self.slips.warn_of_blank_steps(trainer)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._end_passes()
-
-    # Validation and testing
+        self._follow(trainer, "on_train_end")
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self.step = self._evaluation(trainer, anew=True).before_batches()
+        self._follow(trainer, f"on_{_loop(trainer)}_start")
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        self.step = self._evaluation(trainer).batch_starts(dataloader_idx, batch_idx)
+        self._batch_starts(trainer, f"on_{_loop(trainer)}_batch_start", dataloader_idx, batch_idx)
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        self.step = self._evaluation(trainer).batch_ends(dataloader_idx, batch_idx)
+        self._batch_ends(trainer, f"on_{_loop(trainer)}_batch_end", dataloader_idx, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self.step = self._evaluation(trainer).after_batches()
+        self._follow(trainer, f"on_{_loop(trainer)}_epoch_end")
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         """The pass lasts until the next begins, because Lightning resets what was logged only after this hook."""
-        self._averaged += logging_slips.averaged(trainer, self._evaluation(trainer).pass_)
-        logging_slips.warn_of_blank_steps(trainer, self.run)
+        self.slips.warn_of_blank_steps(trainer)
 
-    on_test_start = on_validation_start
-    on_test_batch_start = on_validation_batch_start
-    on_test_batch_end = on_validation_batch_end
-    on_test_epoch_end = on_validation_epoch_end
+    on_test_start = on_predict_start = on_validation_start
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_predict_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
-    def _evaluation(self, trainer: Any, anew: bool = False) -> Progress:
-        progress = self._progress
-        if anew or progress is None or progress is self._epoch:
-            return self._enter(trainer, _stage(trainer) or "val", anew=True)
-        return progress
 
-    def _warn_of_averages(self) -> None:
-        """This waits for the next pass, so that any hook may still read the last one's own score."""
-        averaged, self._averaged = self._averaged, []
-        logging_slips.warn_of_averages(averaged, self.run)
+def read_logged_values(trainer: Any) -> None:
+    """Reading them syncs them, and the progress bar reads them on rank 0 alone.
+
+    So at the end of a training epoch every rank reads them, before a hook's `compute` could come out of turn.
+    """
+    if trainer.world_size > 1:
+        _ = trainer.callback_metrics
+
+
+def _loop(trainer: Any) -> str:
+    """The word for the running evaluation in the names of its hooks."""
+    function = trainer.state.fn
+    return "test" if function == "test" else "predict" if function == "predict" else "validation"
 
 
 def _stage(trainer: Any) -> Stage | None:
@@ -270,4 +321,4 @@ def _stage(trainer: Any) -> Stage | None:
         return "sanity"
     if trainer.validating:
         return "val" if trainer.state.fn == "fit" else "validate"
-    return "train" if trainer.training else "test" if trainer.testing else None
+    return "train" if trainer.training else "test" if trainer.testing else "predict" if trainer.predicting else None

@@ -56,6 +56,7 @@ class Part:
     called: ClassVar[str]  # in messages
     setting: ClassVar[str] = "scores"  # what two metrics differ in, if only one keeps it
     asked_by: ClassVar[str]  # for the error that a result gives without it
+    needs_ids: ClassVar[bool] = False
     any_threshold: ClassVar[bool] = False  # whether it stays true at another threshold
     needs_from_logits: ClassVar[bool] = False
     reads_slots: ClassVar[bool] = True  # even where every position was counted
@@ -64,6 +65,15 @@ class Part:
     def identity(request: Request) -> Any:
         """Gives as JSON the settings on which two metrics must agree for this tally to be added."""
         return True
+
+    @staticmethod
+    def serves(held: Any, asked: Any) -> bool:
+        """Whether a part with one identity holds all that one with the other would. See `narrowed`."""
+        return held == asked
+
+    def narrowed(self: P, request: Request) -> P:
+        """Without what only a larger request has kept."""
+        return self
 
     @classmethod
     def check(cls, rows: Rows, buffer: Buffer) -> None:

@@ -35,7 +35,8 @@ def _place(entry: Entry) -> tuple[float, int, int]:
 class Mistakes(Part):
     name = called = "mistakes"
     setting = "keep_mistakes"
-    asked_by = "keep_mistakes=k or keep_samples=True, and give update `ids`"
+    asked_by = "keep_mistakes=k or keep_samples=True"
+    needs_ids = True
 
     limit: int
     entries: tuple[Entry, ...] = ()

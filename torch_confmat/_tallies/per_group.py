@@ -68,7 +68,7 @@ class Grouping:
 class Groupings(Part):
     name = called = "groups"
     setting = "group_by"
-    asked_by = "group_by, and give update `groups`"
+    asked_by = "group_by, and give `groups`"
 
     by_name: dict[str, Grouping]
 

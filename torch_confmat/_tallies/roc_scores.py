@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_confmat._common.devices import send
 from torch_confmat._common.layout import Layout, coalesce, occupied
+from torch_confmat._count import scatter
 from torch_confmat._count.cpu import HostBackend
 from torch_confmat._count.plain_torch import Backend
 from torch_confmat._inputs.batch import Rules
@@ -142,7 +143,9 @@ class Curves(Tabled):
         if rows.rules.multiclass:
             positive = positive[:, None] == columns
             mask, weight = (None if each is None else each[:, None].expand(ranked.shape) for each in (mask, weight))
-        places = grid.buckets(ranked).add_(positive, alpha=grid.count_).add_(2 * grid.count_ * columns + 1)
+        starts = 2 * grid.count_ * columns + 1
+        # Not `add_(positive, alpha=)`: MPS would cast that factor to bool.
+        places = grid.buckets(ranked).add_(starts).add_(positive * grid.count_)
         return [(places if mask is None else places.mul_(mask), weight)]
 
     @classmethod
@@ -156,8 +159,8 @@ class Curves(Tabled):
 
     def add_to(self, table: Tensor, request: Request, backend: Backend) -> None:
         if self.scores is None:
-            places, sums = (send(torch.tensor(each, device="cpu"), table.device) for each in (self.slots, self.sums))
-            table[1:].index_add_(0, places, sums.to(table.dtype))
+            assert self.slots is not None and self.sums is not None
+            scatter.add_from_host(table[1:], self.slots, self.sums)
             return
         step = max(1, _CHUNK // self.columns)
         for start in range(0, len(self.scores), step):

@@ -145,7 +145,7 @@ class RowBuffer:
         theirs = {kind: parts[kind] for kind in self._logged_kinds() if kind in parts}
         self._folded = _with_more(self._folded, torch.inf, theirs)
         for kind, table in self._tables.items():
-            parts[kind].add_to(table, self.request, self.backend)
+            parts[kind].narrowed(self.request).add_to(table, self.request, self.backend)
 
     def read(self) -> Parts:
         self.fold()

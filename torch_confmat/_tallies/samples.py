@@ -39,7 +39,8 @@ class Samples(Part):
 
     name = called = "samples"
     setting = "keep_samples"
-    asked_by = "keep_samples=True, and give update `ids`"
+    asked_by = "keep_samples=True"
+    needs_ids = True
 
     layout: Layout
     columns: dict[str, np.ndarray]

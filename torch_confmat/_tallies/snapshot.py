@@ -62,7 +62,7 @@ def with_scores_once(parts: Parts) -> Parts:
     return {**parts, Curves: Curves.of(parts[Samples].rows())} if curves_are_in_samples(parts) else parts
 
 
-def find(parts: Parts, kind: type[P]) -> P:
+def find(parts: Parts, kind: type[P]) -> P | None:
     """The part itself, or else one that is counted from the rows that other parts hold."""
     if kind in parts:
         return parts[kind]
@@ -70,7 +70,4 @@ def find(parts: Parts, kind: type[P]) -> P:
         with contextlib.suppress(NotKept):
             if source in parts:
                 return kind.of(parts[source].rows())
-    raise NotKept(
-        f"This result holds no {kind.called}. Construct the metric with {kind.asked_by}. A sum of results holds only "
-        "what each of them held."
-    )
+    return None

@@ -72,6 +72,14 @@ class TopKByClass(Additive):
     def identity(request: Request) -> Any:
         return request.top_k
 
+    @staticmethod
+    def serves(held: Any, asked: Any) -> bool:
+        return held is not None and asked is not None and held >= asked
+
+    def narrowed(self, request: Request) -> "TopKByClass":
+        by_rank, k = self.by_rank(request.rules.layout.size), request.top_k
+        return TopKByClass(np.append(by_rank[:k], by_rank[k:].sum(0)))
+
     @classmethod
     def check(cls, rows: Rows, buffer: Buffer) -> None:
         rows.need_scores("Top-k recall")

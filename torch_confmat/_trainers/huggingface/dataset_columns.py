@@ -10,7 +10,6 @@ from torch import Tensor
 from torch_confmat._inputs import dataframes
 from torch_confmat._inputs.labels import listed
 from torch_confmat._metric.metric import BaseConfusionMetrics
-from torch_confmat._metric.refusals import takes_groups, takes_ids
 from torch_confmat._trainers.huggingface.transformers_internals import Loop
 
 _USE = "first give its columns to this function's use(), or give each column as a mapping from the data sets' names."
@@ -22,9 +21,10 @@ class Columns:
     def __init__(
         self, metric: BaseConfusionMetrics[Any], ids: Any = None, groups: Any = None, weight: Any = None
     ) -> None:
-        if ids is not None and not takes_ids(metric):
+        takes_ids, takes_groups = metric._settings.takes_ids, metric._settings.takes_groups
+        if ids is not None and not takes_ids:
             raise ValueError("`ids` has no use here. Construct the metric with keep_samples=True or keep_mistakes=k.")
-        for name, given, wanted in (("weight", weight, metric.weighted), ("groups", groups, takes_groups(metric))):
+        for name, given, wanted in (("weight", weight, metric.weighted), ("groups", groups, takes_groups)):
             if (given is not None) != wanted:
                 raise ValueError(
                     f"The Trainer passes on no {name}, so they come as a column: compute_metrics(metric, {name}=...) "
@@ -34,7 +34,7 @@ class Columns:
         columns = {"ids": ids, "weight": weight}
         columns |= {"groups": groups} if several is None else {f"by {name}": several[name] for name in several}
         self._columns = {name: _sliceable(column) for name, column in columns.items() if column is not None}
-        self._numbered, self.matter = takes_ids(metric), takes_ids(metric) or bool(self._columns)
+        self._numbered, self.matter = takes_ids, takes_ids or bool(self._columns)
         self._earlier_labels: int | None = None
         self.rewind()
 

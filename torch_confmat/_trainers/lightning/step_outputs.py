@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch_confmat._inputs.labels import listed
-from torch_confmat._metric import trainer_access
 from torch_confmat._metric.metric import BaseConfusionMetrics
-from torch_confmat._metric.refusals import takes_groups, takes_ids
+from torch_confmat._trainers.shared import templates
 
 STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 
@@ -30,7 +29,7 @@ class Stream:
     fed: bool = False
 
     def clear(self) -> None:
-        trainer_access.forget_all(self.metric)
+        self.metric._forget_all()
         self.fed = False
 
 
@@ -56,11 +55,9 @@ class Streams:
     def open(self, stage: str, count: int, device: Any) -> list[Stream]:
         if self.counts(stage) and len(self[stage]) != count:
             suffixes = [f"/dataloader_idx_{index}" for index in range(count)] if count > 1 else [""]
-            self._streams[stage] = [
-                Stream(trainer_access.empty_copy(self._templates[stage]), each) for each in suffixes
-            ]
+            self._streams[stage] = [Stream(self._templates[stage]._empty_copy(), each) for each in suffixes]
         for stream in self[stage]:
-            trainer_access.follow(stream.metric, device)
+            stream.metric.to(device)
             stream.metric.on_invalid = self._template.on_invalid  # an error's advice is to change this
         return self[stage]
 
@@ -100,9 +97,9 @@ class Streams:
     def _update(self, stream: Stream, given: Mapping[str, Any]) -> None:
         metric = stream.metric
         # A step may serve other callbacks too, so what this metric has no use for is not an error.
-        names = ["mask", "weight", *["ids"] * takes_ids(metric), *["groups"] * takes_groups(metric)]
-        more = {name: given.get(name) for name in (*names, *trainer_access.own_arguments(metric))}
-        trainer_access.update_from_anywhere(metric, given["preds"], given["target"], **more)
+        names = ["mask", "weight", *["ids"] * metric._settings.takes_ids, *["groups"] * metric._settings.takes_groups]
+        more = {name: given.get(name) for name in (*names, *templates.own_arguments(metric))}
+        templates.update_with_given(metric, given["preds"], given["target"], **more)
         stream.fed = True
 
     def warn(self, message: str) -> None:

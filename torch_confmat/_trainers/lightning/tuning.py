@@ -6,12 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._scores.thresholds import check_tunable
+from torch_confmat._tallies.roc_scores import Curves
 
 NOT_TUNED = (
     "No threshold has been tuned for these weights. Run validate first, or pass a ckpt_path that was saved after a "
     "validation. To test at the metric's own threshold, leave tune_threshold out."
 )
+
+
+def able_to_tune(metric: BaseConfusionMetrics[Any], score: Any) -> BaseConfusionMetrics[Any]:
+    """An empty copy whose results can answer `best_threshold(score)`."""
+    if metric._settings.threshold is None:
+        raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
+    twin = metric._empty_copy()
+    if Curves not in twin._settings.needs:
+        twin.curves = True
+    check_tunable(twin._settings.empty.parse(score))
+    return twin
 
 
 class Tuner:

@@ -5,9 +5,7 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from torch_confmat._metric import trainer_access
 from torch_confmat._metric.metric import BaseConfusionMetrics
-from torch_confmat._metric.trainer_access import directions
 from torch_confmat._run_folder.best import Monitor
 from torch_confmat._steps.log_keys import class_keys
 
@@ -16,12 +14,12 @@ _LOADER = "/dataloader_idx_"
 
 def asked_scores(metric: BaseConfusionMetrics[Any]) -> dict[Any, Any]:
     scores = metric.scores
-    return scores if isinstance(scores, dict) else dict.fromkeys(directions(metric, per_class=True), scores)
+    return scores if isinstance(scores, dict) else dict.fromkeys(metric._settings.directions(per_class=True), scores)
 
 
 def monitor_of(metric: BaseConfusionMetrics[Any], score: Any) -> Monitor:
     """Makes a monitor of one of the metric's scores, given by its key or as it was asked for."""
-    asked, known = asked_scores(metric), directions(metric)
+    asked, known = asked_scores(metric), metric._settings.directions()
     fitting = [key for key in known if key == score] or [key for key in known if asked[key] == score]
     if not fitting:
         raise ValueError(
@@ -33,22 +31,22 @@ def monitor_of(metric: BaseConfusionMetrics[Any], score: Any) -> Monitor:
 
 def default_monitor(metric: BaseConfusionMetrics[Any]) -> Monitor | None:
     """F1, or else the first score."""
-    known = directions(metric)
+    known = metric._settings.directions()
     return monitor_of(metric, "f1" if "f1" in known else next(iter(known))) if known else None
 
 
 def _logged_as(metric: BaseConfusionMetrics[Any], score: str, loggers: Sequence[Any]) -> Monitor | None:
     """Finds what is logged as `f1` or `f1/dog`, once the stage and the loader are taken off."""
-    if score in (overall := directions(metric)):
+    if score in (overall := metric._settings.directions()):
         return Monitor(score, overall[score])
     folder, _, label = score.rpartition("/")
-    by_class = trainer_access.able_by_class(metric)
+    by_class = metric._settings.able_by_class
     key = folder if folder in by_class else folder.removesuffix("_per_class")  # as with MLflow's file store
     if key not in by_class:
         return None
-    names = trainer_access.class_names(metric)
+    names = metric._settings.empty.all_names()
     name = dict(zip(class_keys(names, loggers), names, strict=True)).get(label)
-    return None if name is None else Monitor(key, directions(metric, per_class=True)[key], None, name)
+    return None if name is None else Monitor(key, metric._settings.directions(per_class=True)[key], None, name)
 
 
 def monitor_of_hugging_face(metric: BaseConfusionMetrics[Any], args: Any, loggers: Sequence[Any]) -> Monitor | None:
@@ -106,7 +104,7 @@ def monitor_of_lightning(
         watched = next((each for each in ours if best and each.key == best.key), ours[0])
         if best is None:
             return watched
-        class_name = watched.class_name if best.key in trainer_access.able_by_class(metric) else None
+        class_name = watched.class_name if best.key in metric._settings.able_by_class else None
         return best._replace(series=watched.series, class_name=class_name)
     chosen = best or default
     return chosen._replace(series=_series_of(checkpoints[0].monitor)) if chosen and checkpoints else chosen

@@ -9,7 +9,6 @@ from typing import Any
 from torch_confmat._common.extras import require
 from torch_confmat._common.files import local_path
 from torch_confmat._metric.metric import BaseConfusionMetrics
-from torch_confmat._metric.refusals import takes_ids
 from torch_confmat._report.data.pictures import NOTHING_TO_SHOW
 from torch_confmat._result.json_format import as_json
 from torch_confmat._result.matrix import ConfusionMatrix
@@ -41,7 +40,7 @@ class Reporter:
             raise TypeError("show must be a function from an id to a picture or a text, or one for each stage.")
         if show is not None and report_dir is None:
             raise ValueError("show puts pictures in the report, so it needs report_dir.")
-        if show is not None and not takes_ids(metric):
+        if show is not None and not metric._settings.takes_ids:
             raise ValueError(NOTHING_TO_SHOW)
         self._figures, self._prefix, self._show = figures, prefix, show
         self.folder = None if report_dir is None else local_path(report_dir)

@@ -15,7 +15,7 @@ _ENOUGH_POSITIONS, _MOST_BATCHES = 64, 16
 _MANY_SCORES, _LOG_ODDS = 12, 12
 
 
-class Opening:
+class FirstRows:
     """A corner of each of a count's first batches."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Opening:
 
     def add(self, batch: Batch) -> None:
         preds, target = (each[(slice(64), *[slice(8)] * (each.ndim - 1))].clone() for each in batch[:2])
-        self.corners.append((preds, target))
+        self.corners = [*self.corners, (preds, target)]  # a new list, since a copy may share the old one
         self._positions += batch.target.numel()
         self.complete = self._positions >= _ENOUGH_POSITIONS or len(self.corners) >= _MOST_BATCHES
 

@@ -4,32 +4,32 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torch_confmat._common import devices
 from torch_confmat._common.layout import FIRST_CELL
 from torch_confmat._count import reference
-from torch_confmat._metric import scoring
-from torch_confmat._metric.state import State, Totals
+from torch_confmat._metric.scoring import Total
+from torch_confmat._metric.state import ClassSums, State
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.shares import Shares
 from torch_confmat._tallies.base import Additive
 from torch_confmat._tallies.row_facts import Rows, slots
 
 
-class Evidence(Protocol):
+class Counted(Protocol):
     @property
     def record(self) -> Record: ...
 
-    def class_sums(self) -> Any:
-        """Each class's hits, false alarms and misses."""
+    def shares(self, shares: Shares) -> dict[str, Any]:
+        """Their values for these rows."""
 
     def tally(self, kind: type[Additive]) -> Any: ...
 
     def matrix(self) -> Tensor: ...
 
 
-class OfBatch:
+class OneBatch:
     """Only `record` waits for the device."""
 
     def __init__(self, state: State, rows: Rows) -> None:
@@ -37,10 +37,12 @@ class OfBatch:
 
     @cached_property
     def record(self) -> Record:
-        return scoring.record_of_batch(self._state, self._rows, None)
+        return self._state.settings.empty.holding(self._state.snapshot_of(self._rows))
 
-    def class_sums(self) -> Any:
-        return self._state.sums_of(self._rows)
+    def shares(self, shares: Shares) -> dict[str, Any]:
+        if shares.take_tables and (table := self._state.table_of(self._rows)) is not None:
+            return shares.of_table(table)
+        return shares.of_sums(self._state.sums_of(self._rows))
 
     def tally(self, kind: type[Additive]) -> Any:
         state = self._state
@@ -50,25 +52,36 @@ class OfBatch:
         return table[1:].numpy() * 1.0 if state.on_host else table[1:].to(devices.widest_float(state.device))
 
     def matrix(self) -> Tensor:
+        """A copy, which the caller may change."""
         state, rows = self._state, self._rows
         table = rows.columns.get("table")
-        if state.on_host:  # where NumPy's zeros take no time until they are touched
-            counts = np.zeros(state.rules.slots, np.int64) if table is None else table.numpy()
-            if table is None:
-                np.add.at(counts, slots(rows).numpy(), 1)
-            return torch.from_numpy(counts[FIRST_CELL:].reshape(state.rules.layout.shape))
-        if table is None:
-            table = torch.zeros(state.rules.slots, dtype=torch.int64, device=state.device)
+        if table is not None:
+            return table[FIRST_CELL:].view(state.rules.layout.shape).clone()
+        table = devices.zeros(state.rules.slots, False, state.device)
+        if state.on_host:
+            np.add.at(table.numpy(), slots(rows).numpy(), 1)
+        else:
             reference.add_slots(table, slots(rows), None, state.rules)
         return table[FIRST_CELL:].view(state.rules.layout.shape)
 
 
-class OfRecord:
-    def __init__(self, record: Record) -> None:
-        self.record = record
+class AllBatches:
+    def __init__(self, total: Total) -> None:
+        self._total = total
 
+    @property
+    def record(self) -> Record:
+        assert self._total.record is not None
+        return self._total.record
+
+    @property
     def class_sums(self) -> np.ndarray:
-        return Totals.of_cells(*self.record.snapshot()[:2], self.record.layout).sums
+        if self._total.sums is not None:
+            return self._total.sums
+        return ClassSums.of_cells(*self.record.snapshot()[:2], self.record.layout).sums
+
+    def shares(self, shares: Shares) -> dict[str, Any]:
+        return shares.of_sums(self.class_sums)
 
     def tally(self, kind: type[Additive]) -> np.ndarray:
         return 1.0 * self.record.part(kind).sums
