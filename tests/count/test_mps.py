@@ -77,7 +77,8 @@ def test_a_fused_collection(release, deterministic):
     wanted = {key: pytest.approx(each(scores, TARGET).tolist()) for key, each in members().items()}
     with ShadowedMps(release):
         fused = fuse(members()).to("meta")
-        assert floats(fused(scores.to("meta"), TARGET.to("meta"))) == floats(fused.compute()) == wanted
+        assert floats(fused(scores.to("meta"), TARGET.to("meta"))) == wanted
+        assert floats(fused.compute()) == wanted
 
 
 def test_probabilities_of_zero_and_one_are_clipped():
@@ -102,7 +103,7 @@ def test_bfloat16():
     [
         lambda whole: whole.double(),
         lambda whole: whole.add_(whole > 0, alpha=3),
-        lambda whole: whole.index_add_(0, whole, whole),
+        lambda whole: whole.clone().index_add_(0, whole, whole),
         lambda whole: whole.float().clamp(min=1e-30),
         lambda whole: torch.bucketize(whole.bfloat16(), whole.bfloat16()),
         lambda whole: whole // 2,

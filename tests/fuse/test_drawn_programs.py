@@ -37,7 +37,7 @@ def holds_rows(plain):
 
 
 class Program:
-    """It works on two collections, so that one can be merged or loaded into the other. Each is a (fused, plain) pair."""
+    """It has two collections, so that one can be merged or loaded into the other. Each is a (fused, plain) pair."""
 
     def __init__(self, case, plain):
         self.case, self.choice, self.keys = case, case.choice, list(plain.keys(keep_base=True))
@@ -132,6 +132,8 @@ class Program:
     def step_running(self, both, key):
         if key is None or key == "wrapped":
             return
+        if any(isinstance(state, list) for state in self.new_pair()[1][key].metric_state.values()):
+            return  # torchmetrics' own Running cannot wrap such a metric
         wrappers = [Running(each[key].clone(), window=2) for each in self.new_pair()]
         for _ in range(3):
             self.step_update(wrappers, key)

@@ -72,15 +72,15 @@ def with_a_rank_that_has_no_rows():
 
 def with_a_member_for_each_stage():
     def train_step(module, preds, target, loader):
-        module.metric["train"].update(preds, target)
+        module.metric["train_acc"].update(preds, target)
 
     def step(module, preds, target, loader):
-        module.metric["val"].update(preds, target)
+        module.metric["val_acc"].update(preds, target)
 
     def read(module):
         module.seen = {key: value.item() for key, value in module.metric.compute().items()}
 
-    by_stage = fuse({stage: tm.MulticlassAccuracy(4, average="micro") for stage in ("train", "val")})
+    by_stage = fuse({stage: tm.MulticlassAccuracy(4, average="micro") for stage in ("train_acc", "val_acc")})
     runner().fit(module := Hooked(step, by_stage, train_step, train_end=read), data(), data(9))
     return module.seen
 
@@ -163,7 +163,7 @@ PROGRAMS = {
     ),
     "a member for each stage": (
         with_a_member_for_each_stage,
-        {"train": sklearns()["accuracy"], "val": sklearns(9)["accuracy"]},
+        {"train_acc": sklearns()["accuracy"], "val_acc": sklearns(9)["accuracy"]},
     ),
     "a member that is never logged": (with_a_member_that_is_never_logged, {"rows": 18}),
     "a rank that skips an epoch": (

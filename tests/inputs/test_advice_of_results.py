@@ -114,14 +114,14 @@ def plus_its_gain(model, **options):
     return 1 + gain if model == "weaker" else 1 - gain
 
 
-def with_threshold(set_before_fuse):
-    original = BinaryAccuracy(0.99)
-    if set_before_fuse:
-        original.threshold = 0.5
-    metrics = fuse({"accuracy": original}, from_logits=True)
-    if not set_before_fuse:
-        metrics["accuracy"].threshold = 0.5
-    return metrics(torch.tensor([2.0, 1, -1, 3]), torch.tensor([1, 1, 0, 0]))["accuracy"].item()
+def with_threshold(resets):
+    metrics = fuse({"accuracy": BinaryAccuracy(0.99)}, from_logits=True)
+    batch = torch.tensor([2.0, 1, -1, 3]), torch.tensor([1, 1, 0, 0])
+    metrics.update(*batch)
+    if resets:
+        metrics.reset()
+    metrics["accuracy"].threshold = 0.5
+    return metrics(*batch)["accuracy"].item()
 
 
 def headed(head, scores):

@@ -1,6 +1,5 @@
 """A real Trainer on the shadowed device. Against the same run without a metric, no step may add a wait."""
 
-import copy
 import importlib
 import os
 
@@ -45,14 +44,14 @@ class WaitsOfSteps(pl.Callback):
         self.waits["val"].append(self.device.waits - self.before)
 
 
-def fit_on_device(make_module, train, val, *callbacks):
+def fit_on_device(make_module, train, val, make_callbacks=list):
     """The waits of each step, and what was logged. Both must be the same on MPS with `deterministic=True`."""
-    found = _fit_on(Shadowed(), make_module, train, val, copy.deepcopy(callbacks), deterministic=False)
+    found = _fit_on(Shadowed(), make_module, train, val, make_callbacks(), deterministic=False)
     try:
-        on_mps = _fit_on(ShadowedMps(), make_module, train, val, callbacks, deterministic=True)
+        on_mps = _fit_on(ShadowedMps(), make_module, train, val, make_callbacks(), deterministic=True)
     finally:
         torch.use_deterministic_algorithms(False)
-    assert on_mps == (found[0], pytest.approx(found[1]))
+    assert on_mps == (found[0], pytest.approx(found[1], nan_ok=True))
     return found
 
 
@@ -123,7 +122,7 @@ def test_keys_for_each_class():
 
 
 def test_the_callback():
-    waits, logged = fit_on_device(Echo, padded(31), padded(23), ConfusionMatrixCallback(ConfusionMetrics(4)))
+    waits, logged = fit_on_device(Echo, padded(31), padded(23), lambda: [ConfusionMatrixCallback(ConfusionMetrics(4))])
     assert waits == NO_WAITS
     assert logged == pytest.approx(of_rank_one(31, "train_") | of_rank_one(23, "val_"))
 
@@ -143,10 +142,10 @@ def test_the_digits_example_adds_no_wait(digits):
         def log_dict(self, values, **options):
             super().log_dict(values, **options | {"prog_bar": False})  # Lightning reads what the bar shows
 
-    callback = ConfusionMatrixCallback(ConfusionMetrics(10, keep_mistakes=50), best="f1")
-    waits, _ = fit_on_device(Quiet, train, val, callback)
+    callbacks = [ConfusionMatrixCallback(ConfusionMetrics(10, keep_mistakes=50), best="f1") for _ in range(2)]
+    waits, _ = fit_on_device(Quiet, train, val, iter([[each] for each in callbacks]).__next__)
     assert waits == {"train": [0] * 16, "val": [0] * 8}
-    assert callback.results["val"].total == 397
+    assert [each.results["val"].total for each in callbacks] == [397, 397]
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -25,10 +25,20 @@ def as_counted(counting: Counting, state: State, preds: Any, target: Any) -> tup
         preds, target = to_tensor("preds", preds), to_tensor("target", target)
     if preds.dtype in FLOATS:
         if counting.task == "multiclass" and preds.shape == target.shape:  # labels, though they are floats
+            _refuse_scores_beside_one_hot(counting, preds)
             preds = preds.long().where(preds == preds.floor(), NO_CLASS)
         elif counting.from_logits is None and preds.numel() and _must_know_scores(counting, state):
             raise ValueError(_ASK)
     return preds, target
+
+
+def _refuse_scores_beside_one_hot(counting: Counting, preds: Tensor) -> None:
+    has_class_axis = preds.ndim > 1 and preds.shape[1] == counting.size
+    if has_class_axis and preds.is_cpu and not torch.equal(preds.nan_to_num(), preds.nan_to_num().floor()):
+        raise ValueError(
+            f"preds holds scores, and target has their shape, {tuple(preds.shape)}, so it looks one-hot. A multiclass "
+            "metric takes class indices. Pass target.argmax(1)."
+        )
 
 
 def _must_know_scores(counting: Counting, state: State) -> bool:

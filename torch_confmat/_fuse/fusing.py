@@ -25,7 +25,7 @@ _MOST_REASONS = 5
 
 
 @overload
-def fuse(  # type: ignore[overload-overlap]
+def fuse(
     metrics: MetricCollection | Members,
     *,
     from_logits: bool | None = None,

@@ -40,6 +40,7 @@ _UNFUSED = (
 _OWN_ATTRIBUTES = (
     "_counter",
     "_unsync",
+    "_marker",
     "_counting",
     "_score",
     "_forms",
@@ -61,7 +62,7 @@ class _Moment(NamedTuple):
 class Member(CountingMetric):
     """Each fused class derives from this and from its namesake in torchmetrics, whose arguments it keeps."""
 
-    __jit_unused_properties__: ClassVar[list[str]] = [*CountingMetric.__jit_unused_properties__, MARKER, "_can_share"]
+    __jit_unused_properties__: ClassVar[list[str]] = [*CountingMetric.__jit_unused_properties__, "_can_share"]
     _counter_class = MemberCounter
     _instead_of_sharing = "as explicit compute_groups ask. Pass the whole collection to fuse, which keeps the groups."
     _original: ClassVar[type[Metric]]
@@ -159,7 +160,7 @@ class Member(CountingMetric):
     def compute(self) -> Tensor:
         counter = self._counter
         step = counter.link.step_of_reading()
-        if self._is_cached(step):
+        if self._computed is not None and self._is_cached(step):
             return self._computed
         reading, total = counter.read(self, step, step.logged_loader, whole=not self._score.needs_only_sums)
         if total.is_empty:
@@ -319,11 +320,10 @@ class Member(CountingMetric):
 
     @property
     def never_equal(self) -> Any:
-        """Its one registered state. `Running` keeps that after each batch, and hands it to `_reduce_states`."""
-        marker = self.__dict__[MARKER]
+        """`Running` keeps this after each batch, and hands it to `_reduce_states`."""
         if self._defaults.is_wrapped_classwise:  # which reads it whenever it is hashed
-            return marker
-        return [marker, *super().metric_state.values()]
+            return self._marker
+        return [self._marker, *super().metric_state.values()]
 
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
         if packed := incoming_state[MARKER]:

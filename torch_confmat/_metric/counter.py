@@ -190,7 +190,7 @@ class Counter:
     def status(self, step: Step, own: Reading, whole: bool) -> RankStatus:
         book, latest = self.book, self.link.latest
         return RankStatus(
-            book.recency(step, latest and latest.run),
+            book.recency(step, latest.run if latest else None),
             whole or book.settings.scores_need_cells,
             self.misreadings.found(book.settings.rules),
             own.doubt,

@@ -34,6 +34,7 @@ class CountingMetric(Metric):
         *Metric.__jit_unused_properties__,
         "update_count",
         "update_called",
+        MARKER,
     ]
     is_differentiable = False
     full_state_update = False
@@ -41,6 +42,7 @@ class CountingMetric(Metric):
         _counter: Counter
         _unsync: contextlib.ExitStack | None  # which undoes `sync`
         _defaults: Defaults
+        _marker: Tensor
 
     _counter_class: ClassVar[type[Counter]] = Counter
     _instead_of_sharing: ClassVar[str] = (
@@ -51,7 +53,8 @@ class CountingMetric(Metric):
     def _start(self, book: Book, misreadings: Misreadings) -> None:
         """Sets up a new metric or a copy."""
         self.__dict__.update(_counter=self._counter_class(book, misreadings), _unsync=None, _device=book.device)
-        self.__dict__[MARKER] = registered_states.new_marker()
+        self.__dict__["_marker"] = registered_states.new_marker()
+        self.__dict__.pop(MARKER, None)
         self._defaults = Defaults(self._defaults)
         # The base class's wrappers cost more than a small update, and their cache lets a rank skip a sync.
         del self.update, self.compute
@@ -187,10 +190,15 @@ class CountingMetric(Metric):
         return self.metric_state.get(name) if name in STATE_KEYS else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != MARKER or "_counter" not in self.__dict__:
+        if name != MARKER:
             super().__setattr__(name, value)
-        elif registered_states.would_share(self, value):
+        elif "_counter" in self.__dict__ and registered_states.would_share(self._marker, value):
             raise TorchMetricsUserError(f"{type(self).__name__} cannot share its state, {self._instead_of_sharing}")
+
+    @property
+    def never_equal(self) -> Any:
+        """Its one registered state."""
+        return self._marker
 
     @property
     def metric_state(self) -> dict[str, Any]:
@@ -245,7 +253,7 @@ class CountingMetric(Metric):
     def __getstate__(self) -> dict[str, Any]:
         """Without the counts, which a subclass adds in its own way."""
         fields = {name: value for name, value in super().__getstate__().items() if name not in ("_counter", "_unsync")}
-        fields |= {"_is_synced": False, "_forward_cache": None, MARKER: None}
+        fields |= {"_is_synced": False, "_forward_cache": None, "_marker": None}
         misreadings = self._counter.misreadings
         fields |= {"_first_pass_is_over": misreadings.one_hot.has_begun, "_are_logits": misreadings.logits.settled}
         fields["_device"] = torch.empty(0, device=self._device)  # as a tensor, so that map_location applies

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
 # `MetricCollection` makes metrics share one state if their registered states are ever equal, whatever their settings.
 # So each metric registers a NaN, which equals nothing.
@@ -23,9 +22,9 @@ def new_marker() -> Tensor:
     return marker
 
 
-def would_share(metric: Metric, assigned: Any) -> bool:
+def would_share(own_marker: Tensor, assigned: Any) -> bool:
     """Judges a value that is assigned to the marker. A wrapper that moves or loads its metric's states does no harm."""
-    is_anothers = getattr(assigned, "is_marker", False) and assigned is not vars(metric).get(MARKER)
+    is_anothers = getattr(assigned, "is_marker", False) and assigned is not own_marker
     return is_anothers or isinstance(assigned, list) or assigned.ndim > 0
 
 

@@ -111,7 +111,7 @@ class _AlsoApart(Counter):
         super().__init__(counter.book, counter.misreadings, counter.link)
         self._apart, self._only_apart = apart, only_apart
 
-    def feed(self, metric: Metric, alone: bool, *given: Any) -> CountedBatch:  # type: ignore[override]
+    def feed(self, metric: Metric, alone: bool, *given: Any) -> CountedBatch:
         if not self._only_apart:
             super().feed(metric, False, *given)
         plan, batch, keys = self.checked(self._apart, True, *given)

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from typing_extensions import Self
+
 from torch_confmat._fuse.classes import FUSED
 from torch_confmat._fuse.shared_rows import SharedRows
 from torch_confmat._fuse.siblings import Siblings
@@ -15,7 +17,13 @@ from torch_confmat._metric.settings import Settings
 from torch_confmat._migrations import pickles
 
 
-class SharedCount:
+class _PickledAsAMetric:
+    def __new__(cls, *class_name: str) -> Self:
+        """torchmetrics pickles a metric with its class's name as an argument."""
+        return super().__new__(cls)
+
+
+class SharedCount(_PickledAsAMetric):
     """Holds the fields of the metric that counted."""
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
@@ -55,7 +63,7 @@ def _had_all_batches(name: str, count: Mapping[str, Any]) -> bool:
     return not missed and name not in count["reset_by"]
 
 
-class Fused:
+class Fused(_PickledAsAMetric):
     """Becomes a member of today, from the unfed original that the view held."""
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

@@ -173,15 +173,15 @@ class Scorer(Averager):
         return self.counts.sums.positives() if self.kind == "multilabel" else self.counts.sums
 
     @cached_property
-    def seen(self) -> Any:  # type: ignore[override]
+    def seen(self) -> Any:
         return seen_classes(presence_of(self.classes, self.kind, self.policy), self.kind, self.policy, self.rules)
 
     @cached_property
-    def averaged(self) -> Any:  # type: ignore[override]
+    def averaged(self) -> Any:
         return without(self.seen, self.policy.excluded, self.rules)
 
     @cached_property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return self.classes.support
 
     @property

@@ -55,4 +55,4 @@ class BatchScores:
 
 def _is_among(logged: float, values: np.ndarray) -> np.ndarray:
     """For each value, whether it is the logged one, as it is or in percent."""
-    return np.isclose(logged, [values, 100 * values], rtol=1e-5, atol=0).any(0)
+    return np.asarray(np.isclose(logged, [values, 100 * values], rtol=1e-5, atol=0).any(0))

@@ -46,6 +46,6 @@ def own_scores(metric: BaseConfusionMetrics[Any]) -> dict[str, float]:
     """What a subclass's own `compute` gives, by key and without the prefix. This syncs, if there is one."""
     if metric._subclass is None or not metric._subclass.own_compute:
         return {}
-    scores: Mapping[str, Any] = metric._by_key(metric.compute())  # type: ignore[misc]
+    scores: Mapping[str, Any] = metric._by_key(metric.compute())
     numbers = {key: float(value) for key, value in scores.items() if torch.as_tensor(value).numel() == 1}
     return {metric._settings.bare_key(key): each for key, each in numbers.items()}
