@@ -5,27 +5,16 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import multilabel_confusion_matrix
 
+from tests.count.forms import FLOATS, LAYOUTS, seeded
 from tests.support import DATA_FILES, expected, noisy_labels, shared
 from torch_confmat import BinaryConfusionMetrics, MultilabelConfusionMetrics
 
-FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.uint64]
 INF, NAN = math.inf, math.nan
-seeded = settings(
-    max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-
-LAYOUTS = {
-    "contiguous": lambda x: x,
-    "classes last in memory": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
-    "rows last in memory": lambda x: x.movedim(0, -1).contiguous().movedim(-1, 0),
-    "every other": lambda x: x.repeat_interleave(2, -1)[..., ::2],
-    "cropped": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
-}
 
 
 @seeded

@@ -3,24 +3,12 @@
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from tests.count.every_metric import EVERY_METRIC, build
+from tests.count.outputs import Outputs
 from tests.count.shadowed import Shadowed
 from torch_confmat import ConfusionMetrics
 from torch_confmat._tallies import roc_scores
-
-
-class Outputs(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        self.seen += [(function, leaf) for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
-        return result
 
 
 @pytest.mark.parametrize("name", EVERY_METRIC)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import special
 from sklearn import metrics
 
-from tests.count.test_backends import FLOATS, LAYOUTS, seeded
-from tests.migrations.test_released_tallies import calibration_error
+from tests.count.forms import FLOATS, LAYOUTS, seeded
+from tests.migrations.stored import calibration_error
 from tests.support import expected, fed, shared
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
 from torch_confmat._inputs import check as inputs

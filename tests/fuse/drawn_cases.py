@@ -108,9 +108,10 @@ EXACT_MATCH_IGNORES = bool(
 def assert_same(ours, theirs, case):
     assert list(ours) == list(theirs)
     for key, value in theirs.items():
-        # torchmetrics gives a degenerate MCC as an integer, and an undefined AUROC in the dtype of preds.
+        # torchmetrics gives a degenerate MCC as an integer, and an undefined AUROC in the dtype of preds. A
+        # ClasswiseWrapper hands that dtype on to the other classes.
         degenerate = (value.ndim == 0 and not value.is_floating_point()) or (
-            value.dtype == torch.float64 and not value.all()
+            value.dtype == torch.float64 and ("auroc_" in key or not value.all())
         )
         value = value.float() if degenerate and ours[key].dtype == torch.float32 else value
         torch.testing.assert_close(

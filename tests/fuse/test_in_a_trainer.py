@@ -9,11 +9,11 @@ from torchmetrics import classification as tm
 
 from tests.processes import on_ranks
 from tests.support import noisy_scores
-from tests.trainers import test_in_module
+from tests.trainers import logging_module
+from tests.trainers.devices import NO_WAITS, fit_on_device, of_rank_one, padded
 from tests.trainers.echo import pl
 from tests.trainers.hooked import Hooked, feed, outcome, rows, runner, validated
-from tests.trainers.test_in_module import Logs
-from tests.trainers.test_on_device import NO_WAITS, fit_on_device, of_rank_one, padded
+from tests.trainers.logging_module import Logs
 from torch_confmat import fuse
 from torch_confmat._metric.state import State
 
@@ -27,7 +27,7 @@ def fused(**more):
 
 
 def sklearns(size=27, suffix=""):
-    return test_in_module.sklearns(TARGET[:size], SCORES[:size].argmax(1), suffix=suffix)
+    return logging_module.sklearn_scores(TARGET[:size], SCORES[:size].argmax(1), suffix=suffix)
 
 
 def data(size=27):
@@ -168,7 +168,7 @@ PROGRAMS = {
     "a member that is never logged": (with_a_member_that_is_never_logged, {"rows": 18}),
     "a rank that skips an epoch": (
         with_a_rank_that_skips_the_second_epoch,
-        test_in_module.sklearns(TARGET[:26:2], SCORES[:26:2].argmax(1)),
+        logging_module.sklearn_scores(TARGET[:26:2], SCORES[:26:2].argmax(1)),
     ),
     "a second read on one rank": (with_a_second_read_on_one_rank, sklearns()),
     "one metric": (with_one_metric, {"f1": sklearns()["f1"]}),

@@ -9,9 +9,20 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.classification import BinaryAccuracy
 
-from tests.inputs.test_advice import HOT, NAMES, WORDS, B, C, E, M, P, S, T, Y, Z, result, table
-from tests.inputs.test_labels import pandas
-from torch_confmat import ConfusionMatrix, Score, compare_runs, evaluate, fuse, real_rows
+from tests.inputs.small_batches import ACTUAL, LOGITS, NAMES, ONE_HOT, PREDICTED, WORDS, YES, YES_LOGITS, result, table
+from tests.inputs.tables import pandas
+from torch_confmat import (
+    BinaryConfusionMetrics,
+    ConfusionMatrix,
+    ConfusionMetrics,
+    EntityConfusionMetrics,
+    MultilabelConfusionMetrics,
+    Score,
+    compare_runs,
+    evaluate,
+    fuse,
+    real_rows,
+)
 from torch_confmat._metric import settings as metric_settings
 from torch_confmat._tallies import per_group, samples
 from torch_confmat._uncertainty import bootstrap
@@ -22,16 +33,16 @@ SIZES = pandas.Categorical(["S", "M", "L", "M"], ["S", "M", "L"], ordered=True)
 
 
 def accuracy(**given):
-    return evaluate(**{"preds": P, "target": T} | given).score("accuracy")
+    return evaluate(**{"preds": PREDICTED, "target": ACTUAL} | given).score("accuracy")
 
 
 def many(**given):
     """Forty rows."""
-    return evaluate(**{"preds": P.repeat(10), "target": T.repeat(10)} | given)
+    return evaluate(**{"preds": PREDICTED.repeat(10), "target": ACTUAL.repeat(10)} | given)
 
 
 def masks(**settings):
-    return result(C(3, **settings), P.repeat(10, 1), T.repeat(10, 1))
+    return result(ConfusionMetrics(3, **settings), PREDICTED.repeat(10, 1), ACTUAL.repeat(10, 1))
 
 
 def mean(models, scores="accuracy", **options):
@@ -79,7 +90,7 @@ def limited(module, name, limit, work):
 
 def two_thresholds():
     metrics = fuse({"low": BinaryAccuracy(0.5), "high": BinaryAccuracy(0.99)}, from_logits=True)
-    metrics.update(Z, Y)
+    metrics.update(YES_LOGITS, YES)
     return metrics
 
 
@@ -91,11 +102,13 @@ def masked_tensor():
 
 def unmasked():
     given = masked_tensor()
-    return result(C(3), given.get_data(), torch.tensor([0, 1, 2, 1, 2]), mask=given.get_mask()).score("accuracy")
+    return result(ConfusionMetrics(3), given.get_data(), torch.tensor([0, 1, 2, 1, 2]), mask=given.get_mask()).score(
+        "accuracy"
+    )
 
 
 def many_classes():
-    return result(C(10_001))
+    return result(ConfusionMetrics(10_001))
 
 
 def share_right(frame):
@@ -109,7 +122,7 @@ def by_pattern(pattern):
 
 def plus_its_gain(model, **options):
     """A model without mistakes, plus what the weaker one gains on it."""
-    runs = compare_runs({"weaker": many(), "perfect": many(preds=T.repeat(10))}, "accuracy", **options)
+    runs = compare_runs({"weaker": many(), "perfect": many(preds=ACTUAL.repeat(10))}, "accuracy", **options)
     gain = runs.difference(model, "accuracy").difference
     return 1 + gain if model == "weaker" else 1 - gain
 
@@ -135,24 +148,26 @@ def spam(preds, positive):
 
 
 def in_two_batches(second_ids):
-    metric = C(3, group_by="sample")
-    metric.update(P[:2], T[:2], ids=[0, 1])
-    return result(metric, P[2:], T[2:], ids=second_ids).score("accuracy")
+    metric = ConfusionMetrics(3, group_by="sample")
+    metric.update(PREDICTED[:2], ACTUAL[:2], ids=[0, 1])
+    return result(metric, PREDICTED[2:], ACTUAL[2:], ids=second_ids).score("accuracy")
 
 
 def over_two_epochs(restart_the_index):
-    loader, metric = DataLoader(TensorDataset(P, T), 2), C(3)
+    loader, metric = DataLoader(TensorDataset(PREDICTED, ACTUAL), 2), ConfusionMetrics(3)
     for step, batch in enumerate([*loader, *loader]):
         metric.update(*batch, mask=real_rows(loader, step % len(loader) if restart_the_index else step))
     return metric.result().score("accuracy")
 
 
 def binary(**settings):
-    return result(B(from_logits=True, keep_samples=True, **settings), Z, Y, ids=range(4))
+    return result(
+        BinaryConfusionMetrics(from_logits=True, keep_samples=True, **settings), YES_LOGITS, YES, ids=range(4)
+    )
 
 
 def without_positives():
-    return result(B(from_logits=True, curves=True), [-2.0, -1, 0.5, -3], [0] * 4)
+    return result(BinaryConfusionMetrics(from_logits=True, curves=True), [-2.0, -1, 0.5, -3], [0] * 4)
 
 
 def share_of_hits(curve):
@@ -171,8 +186,8 @@ ADVICE = {
         lambda: accuracy(preds=table(fox=[0.5, 0.5, 1.5, 1.5]), target=WORDS["target"]),
     ],
     "in the order of the scores": [
-        lambda: accuracy(preds=S, target=pandas.Series(SIZES)),
-        lambda: accuracy(preds=S, target=pandas.Series(SIZES), class_names=["S", "M", "L"]),
+        lambda: accuracy(preds=LOGITS, target=pandas.Series(SIZES)),
+        lambda: accuracy(preds=LOGITS, target=pandas.Series(SIZES), class_names=["S", "M", "L"]),
     ],
     "has a missing label": [
         lambda: accuracy(preds=[*WORDS["preds"], "cat"], target=[*WORDS["target"], None]),
@@ -180,15 +195,15 @@ ADVICE = {
     ],
     "has a missing id": [lambda: accuracy(ids=["a", "b", None, "d"]), lambda: accuracy(ids=list("abcd"))],
     "holds fractions": [
-        lambda: accuracy(preds=Z, target=Y),
-        lambda: accuracy(preds=Z, target=Y, task="binary", from_logits=True),
+        lambda: accuracy(preds=YES_LOGITS, target=YES),
+        lambda: accuracy(preds=YES_LOGITS, target=YES, task="binary", from_logits=True),
     ],
     "both as its names and as its indices": [
         lambda: accuracy(class_names=list("201")),
         lambda: accuracy(class_names=dict(enumerate("201"))),
         lambda: accuracy(preds=list("0122"), target=list("0121"), class_names=list("201")),
     ],
-    "is a MaskedTensor": [lambda: result(C(3), masked_tensor(), torch.arange(5) % 3), unmasked],
+    "is a MaskedTensor": [lambda: result(ConfusionMetrics(3), masked_tensor(), torch.arange(5) % 3), unmasked],
     "share no label": [
         lambda: ConfusionMatrix(pandas.DataFrame([[2, 1], [0, 1]], list("ab"), list("xy"))),
         lambda: ConfusionMatrix(pandas.DataFrame([[2, 1], [0, 1]], list("ab"), list("ab"))).score("accuracy"),
@@ -197,23 +212,30 @@ ADVICE = {
         ),
     ],
     "Pass that class's score": [
-        lambda: spam(headed("p_ham", -Z), "spam"),
-        lambda: spam(headed("p_spam", Z), "spam"),
-        lambda: spam(headed("p_ham", -Z), "ham"),
-        lambda: spam(headed("p_ham", Z).to_numpy(), "spam"),
+        lambda: spam(headed("p_ham", -YES_LOGITS), "spam"),
+        lambda: spam(headed("p_spam", YES_LOGITS), "spam"),
+        lambda: spam(headed("p_ham", -YES_LOGITS), "ham"),
+        lambda: spam(headed("p_ham", YES_LOGITS).to_numpy(), "spam"),
     ],
     # Metrics
     r"Changing threshold .* Call reset": [lambda: with_threshold(False), lambda: with_threshold(True)],
     "with every batch": [lambda: in_two_batches(None), lambda: in_two_batches([2, 3])],
     "Count from 0 each epoch": [lambda: over_two_epochs(False), lambda: over_two_epochs(True)],
     "Give one number, or one per label": [
-        lambda: M(3, threshold=[0.5, 0.5]),
-        lambda: result(M(3, threshold=[0.5] * 3, from_logits=True, scores="exact_match"), S, HOT).score("exact_match"),
+        lambda: MultilabelConfusionMetrics(3, threshold=[0.5, 0.5]),
+        lambda: result(
+            MultilabelConfusionMetrics(3, threshold=[0.5] * 3, from_logits=True, scores="exact_match"), LOGITS, ONE_HOT
+        ).score("exact_match"),
     ],
-    "only reads a score": [lambda: C(3)["f1"].update(P, T), lambda: result(C(3)).score("accuracy")],
+    "only reads a score": [
+        lambda: ConfusionMetrics(3)["f1"].update(PREDICTED, ACTUAL),
+        lambda: result(ConfusionMetrics(3)).score("accuracy"),
+    ],
     "has no meaning for entities": [
-        lambda: E(["O", "B-A"], keep_samples=True),
-        lambda: result(E(["O", "B-A"], group_by="sample"), [[1, 1, 1, 0]], [[1, 1, 1, 1]]).score("recall"),
+        lambda: EntityConfusionMetrics(["O", "B-A"], keep_samples=True),
+        lambda: result(EntityConfusionMetrics(["O", "B-A"], group_by="sample"), [[1, 1, 1, 0]], [[1, 1, 1, 1]]).score(
+            "recall"
+        ),
     ],
     r"as in result\(key\)": [
         lambda: two_thresholds().result(),
@@ -225,8 +247,15 @@ ADVICE = {
         limited(per_group, "MAX_GROUPS", 3, lambda: accuracy(groups={"site": [0, 0, 1, 1]})),
     ],
     "evaluate the data in parts": [
-        limited(samples, "MAX_SAMPLES", 3, lambda: result(C(3, keep_samples=True), S, ids=range(4))),
-        limited(samples, "MAX_SAMPLES", 3, lambda: result(C(3, keep_mistakes=2), S, ids=range(4)).score("accuracy")),
+        limited(
+            samples, "MAX_SAMPLES", 3, lambda: result(ConfusionMetrics(3, keep_samples=True), LOGITS, ids=range(4))
+        ),
+        limited(
+            samples,
+            "MAX_SAMPLES",
+            3,
+            lambda: result(ConfusionMetrics(3, keep_mistakes=2), LOGITS, ids=range(4)).score("accuracy"),
+        ),
     ],
     "coarser groups with cluster=": [
         limited(bootstrap, "MAX_ENTRIES", 20, lambda: by_site().interval("accuracy", cluster="site")),
@@ -238,12 +267,19 @@ ADVICE = {
         ),
     ],
     "past the limit of 1 GB. Leave that score out": [
-        limited(metric_settings, "_MOST_TALLY_BYTES", 100, lambda: M(1, from_logits=True, scores=["accuracy", "ece"])),
         limited(
             metric_settings,
             "_MOST_TALLY_BYTES",
             100,
-            lambda: M(1, from_logits=True, scores="accuracy")(Z[:, None], Y[:, None]),
+            lambda: MultilabelConfusionMetrics(1, from_logits=True, scores=["accuracy", "ece"]),
+        ),
+        limited(
+            metric_settings,
+            "_MOST_TALLY_BYTES",
+            100,
+            lambda: MultilabelConfusionMetrics(1, from_logits=True, scores="accuracy")(
+                YES_LOGITS[:, None], YES[:, None]
+            ),
         ),
     ],
     "A dense table of": [lambda: many_classes().to_pandas(), lambda: share_right(many_classes().to_pandas("classes"))],
@@ -253,7 +289,7 @@ ADVICE = {
         lambda: ConfusionMatrix.load(many().save("result.json")).score("accuracy"),
     ],
     "are of different kinds": [
-        lambda: paired(binary(), result(C(2, keep_samples=True), Z > 0, Y, ids=range(4))),
+        lambda: paired(binary(), result(ConfusionMetrics(2, keep_samples=True), YES_LOGITS > 0, YES, ids=range(4))),
         lambda: paired(binary(), binary()),
     ],
     "and the same positive class": [
@@ -261,44 +297,60 @@ ADVICE = {
         lambda: paired(binary(class_names=["no", "yes"]), binary(class_names=["no", "yes"])),
     ],
     "Merge the targets and predictions before update": [
-        lambda: result(M(3), S > 0, HOT).merge_classes({"either": [0, 1]}),
-        lambda: result(M(1), (S > 0)[:, :2].any(1, True), HOT[:, :2].any(1, True)).score("accuracy"),
+        lambda: result(MultilabelConfusionMetrics(3), LOGITS > 0, ONE_HOT).merge_classes({"either": [0, 1]}),
+        lambda: result(
+            MultilabelConfusionMetrics(1), (LOGITS > 0)[:, :2].any(1, True), ONE_HOT[:, :2].any(1, True)
+        ).score("accuracy"),
     ],
     "Name an average": [
         lambda: many(ids=range(40)).paired_test(many(ids=range(40)), "recall", average=None),
         lambda: (
             1
             + many(ids=range(40))
-            .paired_test(many(ids=range(40), preds=T.repeat(10)), "recall", average="micro")
+            .paired_test(many(ids=range(40), preds=ACTUAL.repeat(10)), "recall", average="micro")
             .difference
         ),
     ],
     "Leave `of` out": [
-        lambda: result(C(3, from_logits=True, scores="ece"), S).curve("calibration", of=1),
-        lambda: share_of_hits(result(C(3, from_logits=True, scores="ece"), S).curve("calibration")),
+        lambda: result(ConfusionMetrics(3, from_logits=True, scores="ece"), LOGITS).curve("calibration", of=1),
+        lambda: share_of_hits(result(ConfusionMetrics(3, from_logits=True, scores="ece"), LOGITS).curve("calibration")),
     ],
     "same names, in the same order": [
-        lambda: result(C(class_names=NAMES)) + result(C(class_names=list("xyz"))),
-        lambda: (result(C(class_names=NAMES)) + result(C(class_names=NAMES))).score("accuracy"),
+        lambda: result(ConfusionMetrics(class_names=NAMES)) + result(ConfusionMetrics(class_names=list("xyz"))),
+        lambda: (result(ConfusionMetrics(class_names=NAMES)) + result(ConfusionMetrics(class_names=NAMES))).score(
+            "accuracy"
+        ),
     ],
     "share no class name": [
-        lambda: result(C(class_names=NAMES)).compare(result(C(3))),
-        lambda: result(C(class_names=NAMES)).compare(result(C(class_names=NAMES))).scores["accuracy"].before,
+        lambda: result(ConfusionMetrics(class_names=NAMES)).compare(result(ConfusionMetrics(3))),
+        lambda: (
+            result(ConfusionMetrics(class_names=NAMES))
+            .compare(result(ConfusionMetrics(class_names=NAMES)))
+            .scores["accuracy"]
+            .before
+        ),
     ],
     "Keep them apart": [
-        lambda: result(C(class_names=[*NAMES, "bg"], exclude_from_average="bg")).merge_classes({"bg": "cat"}),
+        lambda: result(ConfusionMetrics(class_names=[*NAMES, "bg"], exclude_from_average="bg")).merge_classes(
+            {"bg": "cat"}
+        ),
         lambda: (
-            result(C(class_names=[*NAMES, "bg"], exclude_from_average="bg"))
+            result(ConfusionMetrics(class_names=[*NAMES, "bg"], exclude_from_average="bg"))
             .merge_classes({"cat": "pet"})
             .score("accuracy")
         ),
     ],
     "counted up to different k": [
-        lambda: result(C(3, scores="top2_recall"), S) + result(C(3, scores="top3_recall"), S),
-        lambda: sum(result(C(3, scores="top2_recall"), S) for _ in range(2)).score("accuracy"),
+        lambda: (
+            result(ConfusionMetrics(3, scores="top2_recall"), LOGITS)
+            + result(ConfusionMetrics(3, scores="top3_recall"), LOGITS)
+        ),
+        lambda: sum(result(ConfusionMetrics(3, scores="top2_recall"), LOGITS) for _ in range(2)).score("accuracy"),
     ],
     "Pass the Score itself": [
-        lambda: ConfusionMatrix.load(result(C(3, scores={"own": ACCURACY})).save("saved.json")).interval("own"),
+        lambda: ConfusionMatrix.load(result(ConfusionMetrics(3, scores={"own": ACCURACY})).save("saved.json")).interval(
+            "own"
+        ),
         lambda: inside(ConfusionMatrix.load("saved.json"), ACCURACY),
     ],
     # Intervals and paired tests
@@ -316,12 +368,13 @@ ADVICE = {
     "resample whole rows": [lambda: masks().interval("accuracy"), lambda: inside(masks(group_by="sample"), "accuracy")],
     "Evaluate both on the same samples": [
         lambda: paired(many(ids=range(40)), many(ids=range(1, 41))),
-        lambda: paired(many(ids=range(40)), many(ids=range(40), preds=T.repeat(10))),
+        lambda: paired(many(ids=range(40)), many(ids=range(40), preds=ACTUAL.repeat(10))),
     ],
     "each id stays with its sample": [
         lambda: paired(many(ids=range(40)), many(ids=range(39, -1, -1))),
         lambda: paired(
-            many(ids=range(40)), many(ids=range(39, -1, -1), preds=P.flip(0).repeat(10), target=T.flip(0).repeat(10))
+            many(ids=range(40)),
+            many(ids=range(39, -1, -1), preds=PREDICTED.flip(0).repeat(10), target=ACTUAL.flip(0).repeat(10)),
         ),
     ],
     "Samples are paired by id": [

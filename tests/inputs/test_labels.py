@@ -11,6 +11,7 @@ import torch
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from tests.inputs.tables import TABLES, pandas, polars, pyarrow
 from tests.support import seeded, shared
 from torch_confmat import (
     BinaryConfusionMetrics,
@@ -21,14 +22,8 @@ from torch_confmat import (
     evaluate,
 )
 
-pandas, polars, pyarrow = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # ordinary, right use gets no warning
 
-TABLES = {
-    "pandas": pandas.DataFrame,
-    "polars": lambda columns: polars.DataFrame({str(head): values for head, values in columns.items()}),
-    "pyarrow": lambda columns: pyarrow.table({str(head): values for head, values in columns.items()}),
-}
 CONTAINERS = [list, np.array, pandas.Series, pandas.Categorical, polars.Series, pyarrow.array]
 WORDS = ["ant", "bee", "café", "dog"]
 # Each family holds the ways to write the same classes.

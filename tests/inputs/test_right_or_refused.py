@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from torch.nn.functional import one_hot
 
-from tests.inputs.test_labels import TABLES, pandas, polars, pyarrow
+from tests.inputs.tables import TABLES, pandas, polars, pyarrow
 from tests.processes import on_ranks
 from tests.support import expected, noisy_labels, noisy_scores, seeded
 from torch_confmat import (

@@ -222,7 +222,7 @@ def test_the_memory_of_compare_follows_the_classes_seen():
 
 
 def test_explaining_an_invalid_pixel_makes_nothing_large():
-    from tests.count.test_no_wait import Outputs
+    from tests.count.outputs import Outputs
 
     scores, target = torch.zeros(2, 19, 512, 512), torch.zeros(2, 512, 512, dtype=torch.int64)
     target[1, 500, 3] = 255

@@ -14,7 +14,7 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 
 from tests.processes import on_ranks, run, torchrun
 from tests.support import expected, noisy_labels
-from tests.tallies.test_every_tally import TASKS, counted
+from tests.tallies.tasks import TASKS, counted
 from torch_confmat import ConfusionMetrics, EntityConfusionMetrics, MultilabelConfusionMetrics, real_rows
 
 PRED, TARGET = noisy_labels(90, 4)

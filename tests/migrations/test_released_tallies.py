@@ -13,12 +13,10 @@ from sklearn import metrics
 from tests.fixtures.fd66fb7 import cases
 from tests.fixtures.fd66fb7.cases import HOT, IDS, SCORES, SITES, TARGET, WEIGHT
 from tests.fixtures.version_3 import CASES
+from tests.migrations.stored import LATER, RELEASES, STORED, calibration_error
 from tests.support import archive, expected
 from torch_confmat import ConfusionMatrix, evaluate
 
-LATER = "95ec0bf", "487d6c1"
-RELEASES = {name: archive(name) for name in ("fd66fb7", *LATER)}
-STORED = RELEASES["fd66fb7"]
 SHARES = special.softmax(SCORES.astype(float), 1)
 NORTH = SITES == "north"
 each_case = pytest.mark.parametrize(
@@ -26,11 +24,6 @@ each_case = pytest.mark.parametrize(
     [*(("fd66fb7", name) for name in cases.CASES), *((each, name) for each in LATER for name in CASES)],
 )
 pytestmark = pytest.mark.filterwarnings("ignore:There were too many scores")
-
-
-def calibration_error(confidence, hit, weight=1.0):
-    gaps = np.bincount((confidence * 15).astype(int).ravel(), (weight * (hit - confidence)).ravel())
-    return np.abs(gaps).sum() / np.broadcast_to(weight, hit.shape).sum()
 
 
 def check_multiclass(result, times):

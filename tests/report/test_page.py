@@ -236,7 +236,7 @@ def test_dashes_are_explained_and_the_theme_follows_the_system(visit):
 
 def test_a_run_opens_on_its_best_epoch_and_follows_a_cell(visit, tmp_path):
     from tests.trainers.echo import Echo, loader, trainer
-    from tests.trainers.test_callback_options import by_epoch
+    from tests.trainers.run_folders import by_epoch
     from torch_confmat.lightning import ConfusionMatrixCallback
 
     def scored(module, outputs):

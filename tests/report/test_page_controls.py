@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from tests.report.reading import labels, view
 from tests.support import noisy_scores
 from torch_confmat import evaluate
 from torch_confmat._run_folder import history
@@ -32,12 +33,6 @@ CLICK = """([selector, share]) => {
     chosen?.focus();
     chosen?.click();
 }"""
-
-
-def labels(seed=0, count=3):
-    scores, target = noisy_scores(300, count, seed=seed)
-    given = {"task": "multilabel", "from_logits": True, "curves": True, "ids": range(300)}
-    return evaluate(preds=scores, target=np.eye(count, dtype=int)[target], groups={"site": target % 2}, **given)
 
 
 def classes(seed=0):
@@ -84,10 +79,6 @@ def test_after_any_moves_the_page_is_as_a_fresh_load(visit, tmp_path, source):
         fresh.goto(page.url)
         fresh.reload()
         assert state == fresh.evaluate(STATE), (moves, page.url)
-
-
-def view(page):
-    return page.evaluate("getView()")
 
 
 def enter(page, box, text, key="Enter"):

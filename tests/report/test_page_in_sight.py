@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.report.test_page_controls import labels, view
+from tests.report.reading import labels, view
 from tests.support import noisy_scores
 from torch_confmat import ConfusionMatrix, evaluate
 

@@ -8,7 +8,7 @@ import torch
 from scipy import stats
 from sklearn.metrics import confusion_matrix, roc_auc_score, roc_curve, top_k_accuracy_score
 
-from tests.count.test_no_wait import Outputs
+from tests.count.outputs import Outputs
 from tests.support import fed, noisy_labels, noisy_scores, shared
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, evaluate
 from torch_confmat._scores.score_rows import ScoreRow

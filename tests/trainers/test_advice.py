@@ -105,7 +105,7 @@ class WithKeywords(ConfusionMetrics):
 def evaluated(metric, *data_sets, columns=None, later=None, **options):
     """Evaluates each in turn, and gives the last one's accuracy. `later` are the columns for all but the first."""
     pytest.importorskip("transformers")
-    from tests.trainers.test_huggingface import rows_of, trainer_of
+    from tests.trainers.hugging_face import rows_of, trainer_of
     from torch_confmat.huggingface import compute_metrics
 
     score = compute_metrics(metric, **columns or {})

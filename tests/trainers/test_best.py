@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score, recall_score
 from torch.utils.data import DataLoader, TensorDataset
 
 from tests.trainers.echo import Echo, pl, trainer
-from tests.trainers.test_history import points, saved
+from tests.trainers.run_folders import points, saved
 from torch_confmat import ConfusionMetrics
 from torch_confmat.lightning import ConfusionMatrixCallback
 
@@ -105,7 +105,7 @@ def test_the_wrong_mode_for_a_class_is_refused(tmp_path):
 
 def test_the_hugging_face_trainers_best_model_names_the_data_set_and_the_class(tmp_path):
     transformers = pytest.importorskip("transformers")
-    from tests.trainers.test_huggingface import rows_of, trainer_of
+    from tests.trainers.hugging_face import rows_of, trainer_of
     from torch_confmat.huggingface import compute_metrics
 
     sets = {name: rows_of(PREDS[index, 0].tolist(), TARGET.tolist()) for index, name in enumerate(("news", "web"))}

@@ -8,18 +8,13 @@ from sklearn import metrics
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from tests.support import noisy_scores
+from tests.trainers.callbacks import callback, counts, expected_f1
 from tests.trainers.echo import Echo, dataset, loader, pl, trainer, truth
-from tests.trainers.test_lightning import callback, counts, f1
+from tests.trainers.run_folders import by_epoch
 from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, MultilabelConfusionMetrics
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
-RIGHT = [1, 3, 2, 2, 4, 1]
-
-
-def by_epoch(module, outputs):
-    """Of each four samples, RIGHT[epoch] are right."""
-    return outputs | {"preds": (outputs["target"] + (outputs["ids"] % 4 >= RIGHT[module.current_epoch])) % 4}
 
 
 def test_key_and_stages():
@@ -30,7 +25,7 @@ def test_key_and_stages():
     )
     fit.fit(Echo(), loader(8), loader(25))
     assert list(fit.callback_metrics) == ["val/F/0", "val/F/1", "val/F/2", "val/F/3", "val/F"]
-    assert fit.callback_metrics["val/F"].item() == f1(25, "weighted")
+    assert fit.callback_metrics["val/F"].item() == expected_f1(25, "weighted")
     assert fit.test(Echo(lambda *_: None), loader(4)) == [{}]
 
 
@@ -151,7 +146,7 @@ def test_a_side_job_that_fails_does_not_end_the_run(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="Could not write the report"):
         trainer(counter, pl.callbacks.ModelCheckpoint(tmp_path, "last")).fit(Echo(), loader(8), loader(8))
     with pytest.warns(UserWarning, match="Could not (print the table|write the report)"):
-        assert trainer(counter).test(Echo(), loader(25), verbose=False)[0]["test_f1"] == f1(25)
+        assert trainer(counter).test(Echo(), loader(25), verbose=False)[0]["test_f1"] == expected_f1(25)
     assert (tmp_path / "last.ckpt").exists()
     assert ascii_only.errors == "strict"
 

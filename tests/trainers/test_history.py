@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import noisy_scores
 from tests.trainers.echo import Drifting, Echo, loader, pl, trainer
-from tests.trainers.test_callback_options import by_epoch
-from torch_confmat import ConfusionMatrix, ConfusionMetrics, evaluate
+from tests.trainers.run_folders import by_epoch, places, points, saved
+from torch_confmat import ConfusionMetrics, evaluate
 from torch_confmat._run_folder import history
 from torch_confmat._run_folder.evaluations import Evaluation
 from torch_confmat.lightning import ConfusionMatrixCallback
@@ -33,21 +33,8 @@ def fit(folder, epochs, resume=None, name="", **saving):
     return run
 
 
-def points(folder):
-    page = (folder / "run" / "report.html").read_text(encoding="utf-8")
-    return json.loads(re.search(r'id="run-data"[^>]*>(.*?)</script>', page)[1])["points"]
-
-
-def places(folder):
-    return [(point["series"], point["epoch"], *["foreign"] * point["foreign"]) for point in points(folder)]
-
-
 def curve(epochs):
     return [("val", epoch) for epoch in range(epochs)]
-
-
-def saved(folder, where="results"):
-    return [ConfusionMatrix.load(path) for path in sorted(folder.glob(f"run/{where}/*.json"))]
 
 
 @pytest.mark.parametrize("weights_only", [False, True])

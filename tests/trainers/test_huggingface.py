@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn import metrics
 from torch.utils.data import DataLoader
 
 from tests.processes import on_ranks
-from tests.support import expected, noisy_labels, noisy_scores
+from tests.support import expected, noisy_scores
+from tests.trainers.hugging_face import MODES, PRED, TARGET, rows_of, trainer_of, transformers
 from torch_confmat import (
     BinaryConfusionMetrics,
     ConfusionMatrix,
@@ -18,45 +18,12 @@ from torch_confmat import (
 )
 from torch_confmat.huggingface import compute_metrics
 
-transformers = pytest.importorskip("transformers")
 accelerate = pytest.importorskip("accelerate")
 
-PRED, TARGET = noisy_labels(25 * 6, 4)
 # Four tokens and four classes make a shape that would fit either class axis.
 LENGTHS = [4, 4, 4, 4, *np.random.default_rng(0).integers(1, 7, 21)]
 TOKENS = np.concatenate([np.arange(6 * row + 1, 6 * row + length) for row, length in enumerate(LENGTHS)])
 SITE, WEIGHT = np.arange(25) % 3, np.arange(25) / 4 + 1
-MODES = {"whole": {}, "by batch": {"batch_eval_metrics": True}, "lists": {"eval_do_concat_batches": False}}
-
-
-class Echo(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.scale = torch.nn.Parameter(torch.ones(()))
-
-    def forward(self, input_ids, labels):
-        logits = input_ids if input_ids.is_floating_point() else torch.eye(4)[input_ids]
-        return {"loss": 0 * self.scale, "logits": logits * self.scale, "hidden": input_ids}
-
-
-def collate(rows):
-    if np.ndim(rows[0]["labels"]) == 0:
-        return torch.utils.data.default_collate(rows)
-    pad = torch.nn.utils.rnn.pad_sequence
-    return {
-        key: pad([torch.tensor(row[key]) for row in rows], True, fill)
-        for key, fill in (("input_ids", 0), ("labels", -100))
-    }
-
-
-def trainer_of(folder, score, data=(), **options):
-    options = {"per_device_eval_batch_size": 4, "use_cpu": True, "report_to": [], "disable_tqdm": True} | options
-    arguments = transformers.TrainingArguments(str(folder), **options)
-    return transformers.Trainer(Echo(), arguments, collate, *data, compute_metrics=score)
-
-
-def rows_of(preds, target):
-    return [{"input_ids": each, "labels": label} for each, label in zip(preds, target, strict=True)]
 
 
 def main(folder):

@@ -9,7 +9,7 @@ import torch
 from sklearn import metrics
 
 from tests.support import expected
-from tests.trainers.test_huggingface import MODES, PRED, TARGET, rows_of, trainer_of, transformers
+from tests.trainers.hugging_face import MODES, PRED, TARGET, rows_of, trainer_of, transformers
 from torch_confmat import ConfusionMetrics, huggingface
 from torch_confmat.huggingface import compute_metrics
 

@@ -14,58 +14,14 @@ from torchmetrics.wrappers import ClasswiseWrapper
 
 from tests.processes import run
 from tests.support import ODD_NAMES
-from tests.trainers.echo import Echo, dataset, loader, pl, trainer
+from tests.trainers.echo import Echo, loader, pl, trainer
+from tests.trainers.logging_module import PREDS, TARGET, Logs, floats, log_whole, of_rows, sklearn_scores, thirteen_rows
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score, evaluate, real_rows
 from torch_confmat._common import devices
 from torch_confmat._metric import scoring
 from torch_confmat.lightning import ConfusionMatrixCallback
 
-TARGET, PREDS = [0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2], [0, 0, 0, 1, 2, 1, 1, 0, 1, 2, 0, 2, 1]
 no_warning_of_ours = pytest.mark.filterwarnings("error:The (counts|scores|module):UserWarning")
-
-
-def thirteen():
-    return DataLoader(TensorDataset(torch.eye(3)[PREDS], torch.tensor(TARGET)), 4)
-
-
-def sklearns(target, preds, prefix="", suffix=""):
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(target, preds, average="macro", zero_division=0)
-    scores = {"accuracy": metrics.accuracy_score(target, preds), "precision": precision, "recall": recall, "f1": f1}
-    return {f"{prefix}{name}{suffix}": value for name, value in scores.items()}
-
-
-def of_rows(size, seed=0):
-    scores, target, _ = dataset(size, seed=seed).tensors
-    return target, scores.argmax(1)
-
-
-def log_whole(module, metric, preds, target):
-    metric.update(preds, target)
-    module.log_dict(metric, on_step=False, on_epoch=True)
-
-
-class Logs(Echo):
-    """Has a metric for each stage, and calls `step` with it."""
-
-    def __init__(self, metric=None, step=log_whole):
-        super().__init__(edit=None)
-        self.step, metric = step, ConfusionMetrics(3) if metric is None else metric
-        self.fit_scores, self.val_scores = metric.clone(prefix="train_"), metric.clone(prefix="val_")
-        self.test_scores = metric.clone(prefix="test_")
-
-    def training_step(self, batch, batch_idx):
-        self.step(self, self.fit_scores, batch[0] * self.scale, batch[1])
-        return 0 * self.scale
-
-    def validation_step(self, batch, batch_idx, dataloader_idx=0):
-        self.step(self, self.val_scores, *batch[:2])
-
-    def test_step(self, batch, batch_idx, dataloader_idx=0):
-        self.step(self, self.test_scores, *batch[:2])
-
-
-def floats(logged):
-    return {key: float(value) for key, value in logged.items()}
 
 
 @no_warning_of_ours
@@ -76,9 +32,9 @@ def test_log_dict_gives_each_epochs_scores_with_one_compute_and_resets(tmp_path,
     )
     saver = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val_f1", mode="max")
     module, fit = Logs(), trainer(saver, pl.callbacks.EarlyStopping("val_f1", mode="max"), max_epochs=2)
-    fit.fit(module, thirteen(), thirteen())
+    fit.fit(module, thirteen_rows(), thirteen_rows())
     assert floats(fit.callback_metrics) == pytest.approx(
-        sklearns(TARGET, PREDS, "train_") | sklearns(TARGET, PREDS, "val_")
+        sklearn_scores(TARGET, PREDS, "train_") | sklearn_scores(TARGET, PREDS, "val_")
     )
     assert saver.best_model_score.item() == pytest.approx(0.6127, abs=1e-4)
     assert computes == ["val_", "val_", "train_", "val_", "train_"]  # the first is the sanity check's
@@ -86,7 +42,9 @@ def test_log_dict_gives_each_epochs_scores_with_one_compute_and_resets(tmp_path,
     assert list(torch.load(saver.best_model_path)["state_dict"]) == ["scale"]
 
     for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
-        assert trainer().validate(twin, thirteen(), verbose=False) == [pytest.approx(sklearns(TARGET, PREDS, "val_"))]
+        assert trainer().validate(twin, thirteen_rows(), verbose=False) == [
+            pytest.approx(sklearn_scores(TARGET, PREDS, "val_"))
+        ]
 
 
 def test_step_and_epoch_values_and_one_key_with_options_of_its_own(tmp_path):
@@ -96,9 +54,9 @@ def test_step_and_epoch_values_and_one_key_with_options_of_its_own(tmp_path):
         module.log("f1", metric["f1"], prog_bar=True, on_step=False, on_epoch=True)
 
     logger = pl.loggers.CSVLogger(tmp_path)
-    (fit := trainer(logger=logger, limit_val_batches=0)).fit(Logs(step=step), thirteen())
+    (fit := trainer(logger=logger, limit_val_batches=0)).fit(Logs(step=step), thirteen_rows())
     logged = np.genfromtxt(f"{logger.log_dir}/metrics.csv", delimiter=",", names=True)
-    by_batch = [sklearns(TARGET[at : at + 4], PREDS[at : at + 4])["f1"] for at in range(0, 13, 4)]
+    by_batch = [sklearn_scores(TARGET[at : at + 4], PREDS[at : at + 4])["f1"] for at in range(0, 13, 4)]
     assert logged["train_f1_step"][:4].tolist() == pytest.approx(by_batch)
     assert [logged["train_f1_epoch"][-1], logged["f1"][-1]] == pytest.approx([0.6127] * 2, abs=1e-4)
     assert list(fit.progress_bar_metrics) == ["f1"]
@@ -107,7 +65,7 @@ def test_step_and_epoch_values_and_one_key_with_options_of_its_own(tmp_path):
 def test_step_values_that_update_cannot_give_are_warned_of():
     module = Logs(step=lambda module, metric, *batch: (metric.update(*batch), module.log_dict(metric)))
     with pytest.warns(UserWarning, match="nothing was logged"):
-        trainer(limit_val_batches=0).fit(module, thirteen())
+        trainer(limit_val_batches=0).fit(module, thirteen_rows())
 
 
 @pytest.mark.parametrize("way", ["whole", "one score", "in a collection"])
@@ -127,7 +85,9 @@ def test_each_of_several_loaders_has_its_own_scores_and_the_metric_keeps_them_al
         logged = trainer().validate(module, [loader(9 + index, seed=index) for index in range(3)], verbose=False)
         assert module.total == 30
         for index, own in enumerate(logged):
-            assert own[f"val_f1/dataloader_idx_{index}"] == pytest.approx(sklearns(*of_rows(9 + index, index))["f1"])
+            assert own[f"val_f1/dataloader_idx_{index}"] == pytest.approx(
+                sklearn_scores(*of_rows(9 + index, index))["f1"]
+            )
 
 
 @pytest.mark.parametrize("scores", ["recall", "recall_per_class"])
@@ -146,7 +106,8 @@ def test_real_loggers_take_the_keys_of_any_class_names(kind, scores, tmp_path):
 
 
 def test_the_old_package_name_works_too():
-    code = f"import {__name__} as t; print(t.trainer().validate(t.Logs(), t.thirteen())[0]['val_f1'], t.pl.__name__)"
+    validated = "t.trainer().validate(t.Logs(), t.thirteen_rows())"
+    code = f"import {__name__} as t; print({validated}[0]['val_f1'], t.pl.__name__)"
     pytest.importorskip("pytorch_lightning")
     f1, package = run("-c", code, env={"LIGHTNING_PACKAGE": "pytorch_lightning"}).split()[-2:]
     assert (float(f1), package) == (pytest.approx(0.6127, abs=1e-4), "pytorch_lightning")
@@ -154,26 +115,28 @@ def test_the_old_package_name_works_too():
 
 def test_a_compiled_module_logs_it():
     module = torch.compile(Logs(), backend="eager")
-    assert trainer().validate(module, thirteen(), verbose=False) == [pytest.approx(sklearns(TARGET, PREDS, "val_"))]
+    assert trainer().validate(module, thirteen_rows(), verbose=False) == [
+        pytest.approx(sklearn_scores(TARGET, PREDS, "val_"))
+    ]
 
 
 def test_several_scores_under_one_key_are_refused_with_the_fix():
     module = Logs(step=lambda module, metric, *batch: (metric.update(*batch), module.log("all", metric)))
     with pytest.raises(ValueError, match=r"Use self.log_dict\(metric\)"):
-        trainer().validate(module, thirteen())
+        trainer().validate(module, thirteen_rows())
 
 
 @pytest.mark.parametrize("queued", [False, True], ids=["on the CPU", "as on a device"])
 def test_nan_is_left_out_of_training_but_ends_validation(queued, monkeypatch):
     monkeypatch.setattr(devices, "is_host", lambda device: not queued)
-    data = thirteen()
+    data = thirteen_rows()
     data.dataset.tensors[0][4:8] = torch.nan
     fit = trainer(limit_val_batches=0, precision="bf16-mixed")
     with pytest.warns(UserWarning, match="NaN score at 4 positions.*left out"):
         fit.fit(Logs(), data)
     kept = [0, 1, 2, 3, 8, 9, 10, 11, 12]
     assert floats(fit.callback_metrics) == pytest.approx(
-        sklearns(np.take(TARGET, kept), np.take(PREDS, kept), "train_")
+        sklearn_scores(np.take(TARGET, kept), np.take(PREDS, kept), "train_")
     )
     with pytest.raises(ValueError, match="NaN score"):
         trainer().validate(Logs(), data)
@@ -187,8 +150,8 @@ def test_the_callback_can_draw_for_a_module_that_logs_the_same_keys():
             return {"preds": batch[0], "target": batch[1]}
 
     callback = ConfusionMatrixCallback((module := Both()).val_scores, verbose=False)
-    assert trainer(callback).validate(module, thirteen(), verbose=False) == [
-        pytest.approx(sklearns(TARGET, PREDS, "val_"))
+    assert trainer(callback).validate(module, thirteen_rows(), verbose=False) == [
+        pytest.approx(sklearn_scores(TARGET, PREDS, "val_"))
     ]
     assert callback.results["val"].total == 13
 
@@ -197,7 +160,7 @@ def test_the_callback_can_draw_for_a_module_that_logs_the_same_keys():
 def test_a_score_that_fails_in_one_epoch_is_nan_there(in_callback):
     metric = ConfusionMetrics(3, scores={"odds": Score(lambda counts: 1 / int(counts[1, 2])), "f1": "f1"})
     module = Echo(lambda module, outputs: outputs) if in_callback else Logs(metric)
-    data = DataLoader(TensorDataset(*thirteen().dataset.tensors, torch.arange(13)), 4)
+    data = DataLoader(TensorDataset(*thirteen_rows().dataset.tensors, torch.arange(13)), 4)
     fit = trainer(*[ConfusionMatrixCallback(metric, best="f1")] * in_callback)
     with pytest.warns(UserWarning, match="ZeroDivisionError.*NaN"):
         fit.fit(module, data, data)
@@ -214,7 +177,7 @@ def test_a_checkpoint_from_a_signal_within_an_update_is_saved(tmp_path, monkeypa
     monkeypatch.setattr(RowBuffer, "add", lambda *given: (signals and signal.raise_signal(signals.pop()), add(*given)))
     before = signal.signal(signal.SIGUSR1, lambda *_: fit.save_checkpoint(tmp_path / "requeue.ckpt"))
     with pytest.warns(UserWarning, match="saved without its counts"):
-        fit.fit(Logs(metric), thirteen())
+        fit.fit(Logs(metric), thirteen_rows())
     signal.signal(signal.SIGUSR1, before)
     assert fit.callback_metrics["train_f1"].item() == pytest.approx(0.6127, abs=1e-4)
     (resumed := Logs(metric)).load_state_dict(torch.load(tmp_path / "requeue.ckpt")["state_dict"])

@@ -13,7 +13,7 @@ from torchmetrics.wrappers import ClasswiseWrapper
 
 from tests.processes import on_ranks, run
 from tests.trainers.echo import dataset, pl, trainer
-from tests.trainers.test_in_module import PREDS, TARGET, Logs, floats, log_whole, of_rows, sklearns, thirteen
+from tests.trainers.logging_module import PREDS, TARGET, Logs, floats, log_whole, of_rows, sklearn_scores, thirteen_rows
 from torch_confmat import ConfusionMetrics
 
 NAMES = ["accuracy", "precision", "recall", "f1"]
@@ -85,7 +85,7 @@ class TensorParallel(Logs):
 
 def on_two_ranks():
     def f1(module, runner=None):
-        return (runner or distributed(2)).validate(module, thirteen(), verbose=False)[0]["val_f1"]
+        return (runner or distributed(2)).validate(module, thirteen_rows(), verbose=False)[0]["val_f1"]
 
     found = {
         "wrapper": f1(Wrapped()),
@@ -124,12 +124,12 @@ def test_whatever_is_drawn_the_logged_scores_are_scikit_learns_on_one_process(ou
         stage, sizes, *_ = draw(ranks, seed)
         wanted = {}
         for at, size in enumerate(sizes):
-            wanted |= sklearns(*of_rows(size, at), f"{stage}_", f"/dataloader_idx_{at}" if len(sizes) > 1 else "")
+            wanted |= sklearn_scores(*of_rows(size, at), f"{stage}_", f"/dataloader_idx_{at}" if len(sizes) > 1 else "")
         assert [each[seed] for each in outputs[ranks]] == [pytest.approx(wanted)] * ranks, draw(ranks, seed)
     assert [each["warnings"] for each in outputs[ranks]] == [[]] * ranks
 
 
-F1 = sklearns(TARGET, PREDS)["f1"]
+F1 = sklearn_scores(TARGET, PREDS)["f1"]
 
 
 def test_a_wrapper_has_the_padding_left_out(outputs):
@@ -146,7 +146,7 @@ def test_only_the_data_parallel_ranks_are_added(outputs, mesh):
 
 
 def test_the_padding_can_be_kept(outputs):
-    assert outputs[2][0]["padding kept"] == pytest.approx(sklearns([*TARGET, 0], [*PREDS, 0])["f1"])
+    assert outputs[2][0]["padding kept"] == pytest.approx(sklearn_scores([*TARGET, 0], [*PREDS, 0])["f1"])
 
 
 def test_all_keys_share_one_all_reduce(outputs):
@@ -160,13 +160,13 @@ def test_ranks_that_cannot_be_synced_are_refused():
         world_size = property(lambda self: 8, lambda self, value: None)
 
     with pytest.raises(RuntimeError, match="only its own share"):
-        trainer(strategy=Cores()).validate(Logs(), thirteen())
+        trainer(strategy=Cores()).validate(Logs(), thirteen_rows())
     for advised in (
         {"sync_on_compute": False},
         {"dist_sync_fn": lambda own, group: [own], "distributed_available_fn": lambda: True},
     ):
-        (logged,) = trainer(strategy=Cores()).validate(Logs(ConfusionMetrics(3, **advised)), thirteen())
-        assert logged == pytest.approx(sklearns(TARGET, PREDS, "val_"))
+        (logged,) = trainer(strategy=Cores()).validate(Logs(ConfusionMetrics(3, **advised)), thirteen_rows())
+        assert logged == pytest.approx(sklearn_scores(TARGET, PREDS, "val_"))
 
 
 def test_a_resumed_loader_that_starts_over_loses_no_real_row(tmp_path):
@@ -188,10 +188,12 @@ def test_ddp_spawn(tmp_path):
     script = tmp_path / "spawned.py"
     script.write_text(
         "import atexit, time\n"
-        "from tests.trainers.test_in_module import Logs, thirteen, trainer\n"
+        "from tests.trainers.logging_module import Logs, thirteen_rows\n"
+        "from tests.trainers.echo import trainer\n"
         "atexit.register(time.sleep, 0.2)  # torch 2.4 aborts if Python ends while a gloo thread holds a tensor\n"
         "if __name__ == '__main__':\n"
         "    (module := Logs()).val_scores.items()\n"
-        "    print(trainer(devices=2, strategy='ddp_spawn').validate(module, thirteen(), verbose=False)[0]['val_f1'])\n"
+        "    run = trainer(devices=2, strategy='ddp_spawn')\n"
+        "    print(run.validate(module, thirteen_rows(), verbose=False)[0]['val_f1'])\n"
     )
-    assert float(run(script).split()[-1]) == pytest.approx(sklearns(TARGET, PREDS)["f1"])
+    assert float(run(script).split()[-1]) == pytest.approx(sklearn_scores(TARGET, PREDS)["f1"])

@@ -3,28 +3,15 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics
 
 from tests.processes import run
+from tests.trainers.callbacks import Logging, callback, counts, expected_f1
 from tests.trainers.echo import Echo, Resumable, dataset, loader, pl, trainer, truth
-from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, MultilabelConfusionMetrics, real_rows
+from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, MultilabelConfusionMetrics
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
 KEYS = ["accuracy", "precision", "recall", "f1"]
-
-
-def callback(**options):
-    return ConfusionMatrixCallback(ConfusionMetrics(4), **options)
-
-
-def counts(counter):
-    return {stage: result.counts.tolist() for stage, result in counter.results.items()}
-
-
-def f1(size, average="macro", seed=0):
-    scores, target, _ = dataset(size, seed=seed).tensors
-    return pytest.approx(metrics.f1_score(target, scores.argmax(1), average=average))
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "bf16-true"])
@@ -34,8 +21,8 @@ def test_each_stage_and_epoch_is_counted_apart(precision):
     fit.validate(Echo(), loader(9, seed=3))
     fit.fit(Echo(), loader(30, shuffle=True), loader(25, seed=1))
     assert set(fit.callback_metrics) == {f"{stage}_{key}" for stage in ("train", "val") for key in KEYS}
-    assert fit.callback_metrics["val_f1"].item() == f1(25, seed=1)
-    assert fit.test(Echo(), loader(13, seed=2))[0]["test_f1"] == f1(13, seed=2)
+    assert fit.callback_metrics["val_f1"].item() == expected_f1(25, seed=1)
+    assert fit.test(Echo(), loader(13, seed=2))[0]["test_f1"] == expected_f1(13, seed=2)
     assert counts(counter) == {"train": truth(30), "val": truth(25, seed=1), "test": truth(13, seed=2)}
 
 
@@ -71,8 +58,10 @@ def test_several_loaders_and_per_class_keys():
     fit = trainer(counter)
     fit.validate(Echo(), {"one": loader(25), "two": loader(30, seed=1)})
     assert counts(counter) == {"val/dataloader_idx_0": truth(25), "val/dataloader_idx_1": truth(30, seed=1)}
-    assert fit.callback_metrics["val_f1/dataloader_idx_1"].item() == f1(30, seed=1)
-    assert np.array([fit.callback_metrics[f"val_f1/{name}/dataloader_idx_0"] for name in "abcd"]) == f1(25, None)
+    assert fit.callback_metrics["val_f1/dataloader_idx_1"].item() == expected_f1(30, seed=1)
+    assert np.array([fit.callback_metrics[f"val_f1/{name}/dataloader_idx_0"] for name in "abcd"]) == expected_f1(
+        25, None
+    )
     fit.validate(Echo(), loader(9))
     assert counts(counter) == {"val": truth(9)}
 
@@ -131,8 +120,8 @@ def test_extract_feeds_other_kinds_of_metric_under_their_own_names():
     many = ConfusionMatrixCallback(MultilabelConfusionMetrics(4, from_logits=False), one_hot, name="tags")
     one = ConfusionMatrixCallback(BinaryConfusionMetrics(from_logits=False, weighted=True), first_class, name="first")
     [logged] = trainer(many, one).validate(Echo(), loader(25))
-    assert logged["val_tags_f1"] == f1(25)
-    assert logged["val_first_f1"] == pytest.approx(f1(25, None).expected[0])
+    assert logged["val_tags_f1"] == expected_f1(25)
+    assert logged["val_first_f1"] == pytest.approx(expected_f1(25, None).expected[0])
     assert one.results["val"].total == 12.5
     with pytest.raises((ValueError, RuntimeError), match=r"name=|more than one"):
         trainer(callback(), callback()).validate(Echo(), loader(4))
@@ -196,30 +185,10 @@ def test_resuming_in_the_middle_of_validation_says_so(tmp_path):
     assert counts(counter)["train"] == truth(16)
 
 
-class Logging(Echo):
-    """Uses the metric with no callback."""
-
-    def __init__(self):
-        super().__init__()
-        self.all, self.f1 = ConfusionMetrics(4), ConfusionMetrics(4, scores="f1")
-
-    def validation_step(self, batch, batch_idx):
-        for metric in (self.all, self.f1):
-            metric.update(*batch[:2], mask=real_rows(self.trainer.val_dataloaders, batch_idx))
-        self.log("val_f1", self.f1)
-
-    def on_validation_epoch_end(self):
-        self.log_dict(self.all.compute(), sync_dist=True)
-        self.all.reset()
-
-    def training_step(self, batch, batch_idx):
-        return 0 * self.scale
-
-
 def test_a_module_can_log_the_metric_itself():
     fit = trainer(max_epochs=2)
     fit.fit(Logging(), loader(8), loader(25))
-    assert [fit.callback_metrics["val_f1"].item(), fit.callback_metrics["f1"].item()] == [f1(25)] * 2
+    assert [fit.callback_metrics["val_f1"].item(), fit.callback_metrics["f1"].item()] == [expected_f1(25)] * 2
 
 
 def test_the_old_package_name_works_too():

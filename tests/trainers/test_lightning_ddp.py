@@ -14,8 +14,8 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 
 from tests.processes import on_ranks, rank_outputs, run
 from tests.support import ROOT, expected
+from tests.trainers.callbacks import Logging, counts, expected_f1
 from tests.trainers.echo import Echo, Resumable, dataset, loader, pl, trainer, truth
-from tests.trainers.test_lightning import Logging, counts, f1
 from torch_confmat import ConfusionMatrix, ConfusionMetrics, real_rows
 from torch_confmat.lightning import ConfusionMatrixCallback
 
@@ -177,9 +177,9 @@ def test_every_rank_logs_the_same_scores_and_keeps_each_mistake_once(ranks):
     scores, target, ids = dataset(397).tensors
     for out in ranks:
         assert out["plain"]["logged"] == ranks[0]["plain"]["logged"]
-        assert out["plain"]["logged"]["val_f1"] == f1(397)
+        assert out["plain"]["logged"]["val_f1"] == expected_f1(397)
         assert [mistake.id for mistake in out["plain"]["result"].mistakes()] == ids[scores.argmax(1) != target].tolist()
-        assert [out["no callback"]["val_f1"], out["no callback"]["f1"]] == [f1(25)] * 2
+        assert [out["no callback"]["val_f1"], out["no callback"]["f1"]] == [expected_f1(25)] * 2
 
 
 @pytest.mark.parametrize("cause", ["iterable", "reorder", "flattened", "unsharded", "drop_last"])
@@ -227,7 +227,7 @@ if __name__ == "__main__":
     run.fit(Echo(same), loader(6), loader(25))
     print("best", run.callback_metrics["val_f1_best"].item())
 """)
-    assert float(run(tmp_path / "job.py", tmp_path).split("best ")[-1]) == f1(25)
+    assert float(run(tmp_path / "job.py", tmp_path).split("best ")[-1]) == expected_f1(25)
     assert ConfusionMatrix.load(*tmp_path.glob("results/*val*")).counts.tolist() == truth(25)
 
 

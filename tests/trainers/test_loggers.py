@@ -8,8 +8,8 @@ import json
 import pytest
 
 from tests.support import ODD_NAMES
+from tests.trainers.callbacks import expected_f1
 from tests.trainers.echo import Echo, loader, pl, trainer
-from tests.trainers.test_lightning import f1
 from torch_confmat import ConfusionMetrics
 from torch_confmat._steps.log_keys import class_keys
 from torch_confmat.lightning import ConfusionMatrixCallback
@@ -25,10 +25,10 @@ def fit(logger):
 
 
 def assert_scores(logged):
-    assert logged["val_f1"] == f1(25)
+    assert logged["val_f1"] == expected_f1(25)
     per_class = {key: value for key, value in logged.items() if key.startswith("val_f1/")}
     assert len(per_class) == len(NAMES)
-    assert logged["val_f1/_5__10_0"] == pytest.approx(f1(25, None).expected[0])
+    assert logged["val_f1/_5__10_0"] == pytest.approx(expected_f1(25, None).expected[0])
 
 
 def assert_pictures(files):

@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from tests.processes import on_ranks
 from tests.trainers.echo import Echo, loader, pl, trainer, truth
-from tests.trainers.test_callback_options import by_epoch
-from tests.trainers.test_history import places, points, saved
+from tests.trainers.run_folders import by_epoch, places, points, saved
 from torch_confmat import BinaryConfusionMetrics, ConfusionMatrix, ConfusionMetrics, Score
 from torch_confmat._common import devices
 from torch_confmat._trainers.shared.fingerprint import fingerprint

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
-from tests.migrations.test_released_tallies import STORED
+from tests.migrations.stored import STORED
 from tests.support import noisy_scores, seeded
 from torch_confmat import ConfusionMatrix, ConfusionMetrics, evaluate
 from torch_confmat._tallies import per_group, samples

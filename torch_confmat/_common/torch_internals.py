@@ -1,7 +1,8 @@
-"""Every use of a private name of torch's. Each falls back to a public call if it is missing."""
+"""Every use of a private name of torch's. Where there is a public call, it falls back to that."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -27,6 +28,17 @@ def eager(method: Method) -> Method:
         return method(*args, **kwargs)
 
     return cast(Method, run)
+
+
+@contextlib.contextmanager
+def forward_hook(module: torch.nn.Module, hook: Callable[..., None]) -> Iterator[None]:
+    """Registers a hook that takes keywords. A public call would give it a new key each time, and so recompile."""
+    key = -id(hook)
+    module._forward_hooks[key], module._forward_hooks_with_kwargs[key] = hook, True
+    try:
+        yield
+    finally:
+        del module._forward_hooks[key], module._forward_hooks_with_kwargs[key]
 
 
 def own_state(module: torch.nn.Module) -> dict[str, Any]:

@@ -26,10 +26,14 @@ def as_counted(counting: Counting, state: State, preds: Any, target: Any) -> tup
     if preds.dtype in FLOATS:
         if counting.task == "multiclass" and preds.shape == target.shape:  # labels, though they are floats
             _refuse_scores_beside_one_hot(counting, preds)
-            preds = preds.long().where(preds == preds.floor(), NO_CLASS)
+            preds = whole_floats_as_labels(preds)
         elif counting.from_logits is None and preds.numel() and _must_know_scores(counting, state):
             raise ValueError(_ASK)
     return preds, target
+
+
+def whole_floats_as_labels(preds: Tensor) -> Tensor:
+    return preds.long().where(preds == preds.floor(), NO_CLASS) if preds.is_floating_point() else preds
 
 
 def _refuse_scores_beside_one_hot(counting: Counting, preds: Tensor) -> None:

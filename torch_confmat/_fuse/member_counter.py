@@ -33,6 +33,9 @@ class MemberCounter(Counter):
             rows = self.book.latest.loaders[step.loader] = rows.copied(self.book.settings, self.book.device, 1)
         return rows
 
+    def _tell_ears(self, *batch: Any, **more: Any) -> None:
+        """Its team tells them, of the batch as it was given."""
+
     def reset(self) -> None:
         self.misreadings = copy.copy(self.misreadings)  # which other members may have yet to raise
         super().reset()
@@ -109,6 +112,8 @@ class Team:
             raise
         for each in self.members:
             each._note_batch(preds)
+            for ear in each._counter.link.ears:
+                ear(preds, target)
         return counted
 
     def try_out(self, preds: Any, target: Any) -> None:

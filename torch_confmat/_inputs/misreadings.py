@@ -22,8 +22,10 @@ MISREADINGS = (
     "they really are labels, flatten both.",
     "preds look like probabilities, but from_logits=True. If they have been through a sigmoid or a softmax, pass "
     "from_logits=False. If they really are logits, pass their sigmoid or softmax, with from_logits=False.",
+    "The rows were given their indices in the loader's dataset as ids, but the step has reordered or changed the "
+    "batch's targets. Give update `ids`.",
 )
-_ONE_HOT, _PROBABILITIES = range(2)
+_ONE_HOT, _PROBABILITIES, _REORDERED = range(3)
 _ENOUGH_POSITIONS, _MOST_BATCHES = 256, 32
 _MOST_WINDOWS, _MOST_EXTREMES = 4, 512  # that a device keeps
 _MOST_SCORES_READ = 1 << 20
@@ -37,6 +39,7 @@ class Misreadings:
     def __init__(self, labels_were_checked: bool = False, are_logits: bool = False) -> None:
         self.one_hot, self.logits = _OneHotCheck(labels_were_checked), _LogitCheck(are_logits)
         self.over = False  # whether no more batches are looked at
+        self.reordered: Tensor | bool = False  # whether ids from the loader have proved wrong, on a device
         self._pass: object = None
 
     def __copy__(self) -> "Misreadings":
@@ -58,11 +61,14 @@ class Misreadings:
     def end_pass(self) -> None:
         self.one_hot.end_pass()
         self.logits.forget_windows()
+        self.reordered = False
 
     def found(self, rules: Rules) -> int | None:
         """Gives the index in `MISREADINGS` of what the batches showed, or None. This waits for the device."""
         if self.one_hot.sign:
             return _ONE_HOT
+        if self.reordered:
+            return _REORDERED
         return _PROBABILITIES if rules.from_logits and self.logits.shows_probabilities(rules) else None
 
 

@@ -26,6 +26,7 @@ from torch_confmat._metric.scoring import Total
 from torch_confmat._metric.state import Plan, State
 from torch_confmat._metric.sync import Ranks, RankStatus, own_share
 from torch_confmat._steps import tracing
+from torch_confmat._steps.free_ids import free_ids
 from torch_confmat._steps.link import Link
 from torch_confmat._steps.step import NO_STEP, DataParallel, Pass, Step
 from torch_confmat._tallies.row_facts import Columns, Rows
@@ -61,6 +62,8 @@ class Counter:
         state, rows = loader.state, None
         plan, batch, keys = self.checked(state, alone, preds, target, mask, weight, ids, groups)
         if plan.rows:
+            if step.pass_ is not None and state.settings.needs_ids:
+                self._settle_ids(step, loader, target, keys)
             if not self.misreadings.over:
                 self.misreadings.add(batch, state.rules, state.on_host, step.pass_)
             if step.pass_ is None:
@@ -68,7 +71,30 @@ class Counter:
             else:
                 state, rows = self._add_in_a_pass(metric, step, loader, plan, batch, keys, alone)
         loader.updates += 1
+        if self.link.ears:
+            self._tell_ears(preds, target, mask=mask, weight=weight, ids=ids, groups=groups)
         return state, rows
+
+    def _tell_ears(self, *batch: Any, **more: Any) -> None:
+        for ear in self.link.ears:
+            ear(*batch, **more)
+
+    def _settle_ids(self, step: Step, loader: LoaderCount, target: Any, keys: Columns) -> None:
+        """Gives rows that have no ids their indices in the loader's dataset."""
+        are_free = "ids" not in keys
+        if loader.updates and loader.has_free_ids not in (None, are_free):
+            raise ValueError(refusals.IDS_FOR_SOME)
+        if are_free:
+            assert self.link.tracker is not None
+            if any(each.updates for each in self.book.latest.loaders.values() if each is not loader):
+                raise ValueError(refusals.no_free_ids("several loaders feed this metric, and their indices would mix"))
+            found = free_ids(step, self.link.tracker.batch, target)
+            if found.ids is None:
+                raise ValueError(refusals.no_free_ids(found.why_none))
+            keys["ids"] = found.ids
+            if found.hold is not None:
+                self.misreadings.reordered = ~found.hold | self.misreadings.reordered
+        loader.has_free_ids = are_free
 
     def checked(
         self, state: State, alone: bool, preds: Any, target: Any, mask: Any, weight: Any, ids: Any, groups: Any
@@ -166,6 +192,13 @@ class Counter:
             total = scoring.total_of(reading.state, settings, whole)
         self.object_to_tallied(total.invalid, reading)
         return reading, total
+
+    def read_to_freeze(self, metric: Metric, step: Step, loader: int | None) -> tuple[Reading, Ranks | None]:
+        """This rank's part, and the ranks to add it up with."""
+        if not (metric.sync_on_compute and self.has_other_ranks(metric, step)):
+            return self.read_own(metric, step, loader), None
+        ranks = self.ranks(metric, step)
+        return self.agree(metric, ranks, step, loader, whole=True), ranks
 
     def read_own(self, metric: Metric, step: Step, loader: int | None) -> Reading:
         self._refuse_misreading(self.misreadings.found(self.book.settings.rules))

@@ -24,6 +24,7 @@ class LoaderCount:
         self.trace = Trace()
         self.held: dict[int, tuple[Batch, Columns, Refuse]] = {}  # by their numbers in the trace
         self.earlier_doubt = 0
+        self.has_free_ids: bool | None = None  # whether its rows have their ids from the loader
 
     def emptied(self) -> "LoaderCount":
         """An empty count in the same tables, so that a captured CUDA graph stays valid."""

@@ -68,7 +68,9 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
 
     def __init__(self, task: str, arguments: Mapping[str, Any]) -> None:
         """`arguments` are the `locals()` of a public constructor."""
-        settings, kwargs = options.split(task, arguments)
+        self._set_up(*options.split(task, arguments))
+
+    def _set_up(self, settings: Settings, kwargs: Mapping[str, Any]) -> None:
         super().__init__(**kwargs)
         super().add_state(MARKER, new_marker())
         book = Book(settings, torch.empty(0, device=self._device).device)

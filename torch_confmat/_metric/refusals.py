@@ -13,6 +13,16 @@ from torch_confmat._steps.padding import DROPS_TAIL
 from torch_confmat._steps.step import Stage, Step
 
 _EPOCH_END = {"train": "on_train_epoch_end", "test": "on_test_epoch_end", "predict": "on_predict_epoch_end"}
+IDS_FOR_SOME = (
+    "Some batches came with `ids`, and some took theirs from the loader. Give `ids` with every batch or with none."
+)
+
+
+def no_free_ids(why: str) -> str:
+    return (
+        f"This metric keeps rows by their ids, and the loader cannot supply them, because {why}. It needs `ids`: an "
+        "integer or a string for each row, such as its dataset index."
+    )
 
 
 def check_arguments(settings: Settings, preds: Any, target: Any, ids: Any, groups: Any) -> None:

@@ -220,6 +220,10 @@ class Settings:
     def takes_ids(self) -> bool:
         return bool(self.keep_mistakes or self.keep_samples or SAMPLE in self.group_by)
 
+    @cached_property
+    def needs_ids(self) -> bool:
+        return bool(self.keep_mistakes or self.keep_samples)
+
     @property
     def takes_groups(self) -> bool:
         return any(name != SAMPLE for name in self.group_by)

@@ -61,12 +61,7 @@ class SubclassAdapter:
             if isinstance(counter, Frozen):
                 return compute(*args, **kwargs)
             step = counter.link.step_of_reading()
-            if metric.sync_on_compute and counter.has_other_ranks(metric, step):
-                ranks = counter.ranks(metric, step)
-                reading = counter.agree(metric, ranks, step, step.logged_loader, whole=True)
-            else:
-                ranks, reading = None, counter.read_own(metric, step, step.logged_loader)
-            with metric._frozen(reading, ranks):
+            with metric._frozen(*counter.read_to_freeze(metric, step, step.logged_loader)):
                 scores = compute(*args, **kwargs)
             if step.phase == "in a step":
                 metric._note_step_scores(step, scores)

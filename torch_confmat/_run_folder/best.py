@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+Moment = tuple[int | None, int]  # an epoch and a step
+
 
 class Monitor(NamedTuple):
     """A score and its direction, on one loader, perhaps of one class."""

@@ -39,6 +39,9 @@ class Evaluation(NamedTuple):
     has_matrix: bool = True
     weights: str | None = None  # their fingerprint
     lineage: Lineage | None = None  # of a fit
+    # Of a validation in Lightning, the epoch and step of two others, until the next one says otherwise:
+    best: Any = None  # the run's best
+    saved: Any = None  # the checkpoint callback's best
 
 
 class Folder:

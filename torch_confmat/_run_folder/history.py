@@ -14,9 +14,11 @@ from torch_confmat._report.data.frame import class_sums, frame
 from torch_confmat._report.data.pictures import NOTHING_TO_SHOW, Gallery, Pictures, has_ids
 from torch_confmat._result import json_format
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
+from torch_confmat._run_folder.best import Moment
 from torch_confmat._run_folder.evaluations import Evaluation, Folder, Lineage, thinned
-from torch_confmat._run_folder.run_order import RunOrder
+from torch_confmat._run_folder.run_order import RunOrder, as_moment
 from torch_confmat._scores.record import Record
+from torch_confmat._tallies.mistakes import Mistakes
 
 MAX_BYTES = 4_000_000  # of the frames that may be dropped
 MAX_BYTES_OF_SUMS = 32_000_000
@@ -76,11 +78,24 @@ class History:
             self._thin(old)
         self._write_page(order)
 
+    def mark(self, best: Moment | None, saved: Moment | None) -> None:
+        """A checkpoint callback picks its best only after the validation has been added."""
+        self.evaluations()
+        name = RunOrder(self._known).latest_validation
+        if name is None or best is None:
+            return
+        old = self._known[name]
+        if (as_moment(old.best), as_moment(old.saved)) != (best, saved) and (record := self._load(name)) is not None:
+            self._known[name] = old._replace(best=best, saved=saved)
+            self._folder.rewrite(name, self._known[name], record, self._folder.pictures(name))
+            self._write_page(RunOrder(self._known))
+
     def _gallery(self, series: str, record: Record) -> Gallery | None:
         if (show := self._show(series)) is None:
             return None
         if not has_ids(record):
-            warnings.warn(f"{series}: {NOTHING_TO_SHOW}", stacklevel=2)
+            if series != "train":  # whose loader shuffles as a rule
+                warnings.warn(f"{series}: {record.why_left_out(Mistakes) or NOTHING_TO_SHOW}", stacklevel=2)
             return None
         return self._galleries.setdefault(series, Gallery(show))
 

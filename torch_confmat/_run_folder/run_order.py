@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from torch_confmat._run_folder.best import Monitor
+from torch_confmat._run_folder.best import Moment, Monitor
 from torch_confmat._run_folder.evaluations import Evaluation
 
 _TESTS_ALWAYS_OPEN = 10
@@ -21,40 +21,48 @@ class RunOrder:
             if each.training:
                 self._series.setdefault(each.series, []).append(name)
 
+        self._judged = {name: each for name, each in evaluations.items() if each.training and each.judge}
+        self.latest_validation = next(reversed(self._judged), None)
         self.monitor = self._decided_monitor()
         bests = self._each_best_so_far()
-        self.best = self._validated_with(bests[-1:])
+        saved = [as_moment(each.saved) for each in self._judged.values()]
+        self.best, self._saved = self._validated_at(bests[-1:]), self._validated_at(saved[-1:])
         # The best may be from the middle of an epoch, and training is scored only at its end.
         best_epochs = {self._all[name].epoch for name in self.best}
         self._beside_best = {name for name in self._series.get("train", ()) if self._all[name].epoch in best_epochs}
-        self.open_whole = {*self.best, *(names[-1] for names in self._series.values()), *self._tests}
+        self.open_whole = {*self.best, *self._saved, *(names[-1] for names in self._series.values()), *self._tests}
         # A resume from an earlier checkpoint can make any of these the best again.
-        self.kept_whole = self.open_whole | self._validated_with(bests)
+        self.kept_whole = self.open_whole | self._validated_at(bests + saved)
 
     def _decided_monitor(self) -> Monitor | None:
         """That of the latest validation, with its loader spelled out."""
-        judged = [each for each in self._all.values() if each.training and each.judge]
-        if not judged:
+        if self.latest_validation is None:
             return None
-        monitor = Monitor(*judged[-1].judge)
+        latest, judged = self._all[self.latest_validation], list(self._judged.values())
+        if latest.best is not None:  # an earlier fit may have had other loaders
+            judged = [each for each in judged if each.stretch == latest.stretch]
+        monitor = Monitor(*latest.judge)
         return monitor._replace(series=monitor.deciding(dict.fromkeys(each.series for each in judged)))
 
-    def _each_best_so_far(self) -> list[Evaluation]:
+    def _each_best_so_far(self) -> list[Moment | None]:
+        """The last is the best. Where the validations do not name it, their scores decide."""
         if self.monitor is None:
             return []
-        found, best = [], None
-        for name in self._series[str(self.monitor.series)]:
-            value = self._all[name].scores.get(self.monitor.column)
-            if value is not None and self.monitor.improves(float(value), best):
-                found.append(self._all[name])
+        found: list[Moment | None] = []
+        best = None
+        for each in self._judged.values():
+            value = each.scores.get(self.monitor.column) if each.series == self.monitor.series else None
+            if each.best is not None:
+                found.append(as_moment(each.best))
+            elif value is not None and self.monitor.improves(float(value), best):
+                found.append((each.epoch, each.step))
                 best = float(value)
         return found
 
-    def _validated_with(self, evaluations: list[Evaluation]) -> set[str]:
-        """These, and the other loaders' at the same steps."""
-        moments = {(each.epoch, each.step) for each in evaluations}
-        validations = ((name, each) for name, each in self._all.items() if each.training and each.judge)
-        return {name for name, each in validations if (each.epoch, each.step) in moments}
+    def _validated_at(self, moments: list[Moment | None]) -> set[str]:
+        """Each loader's validation at these."""
+        wanted = set(moments)
+        return {name for name, each in self._judged.items() if (each.epoch, each.step) in wanted}
 
     def droppable(self) -> list[str]:
         """Lists what a full page may leave out, the most wanted first. The stages take turns."""
@@ -86,6 +94,7 @@ class RunOrder:
                 "step": each.step,
                 "training": each.training,
                 "best": name in self.best,
+                "saved": name in self._saved - self.best,
                 "foreign": each.epoch is None or not of_this_run,
                 "untrained": each.epoch is None and of_this_run,
                 "repeat": repeats[series, each.step],
@@ -93,6 +102,10 @@ class RunOrder:
             }
             repeats[series, each.step] += 1
         return points
+
+
+def as_moment(stored: Any) -> Moment | None:
+    return None if stored is None else (stored[0], stored[1])
 
 
 def _spread(names: list[str]) -> list[str]:

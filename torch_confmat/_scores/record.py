@@ -152,7 +152,7 @@ class Record:
 
     @cached_property
     def scorer(self) -> Scorer:
-        part = partial(_find, self.parts, self.remarks, self.asked)
+        part = partial(_find, self.parts, self.remarks, asked=self.asked)
         return Scorer(self.counts, self.policy, cache(part) if self.parts else part)
 
     @property
@@ -290,7 +290,7 @@ class Record:
         return block
 
 
-def _find(parts: Parts, remarks: tuple[Remark, ...], asked: Asked, kind: type[P]) -> P:
+def _find(parts: Parts, remarks: tuple[Remark, ...], kind: type[P], asked: Asked = Asked()) -> P:  # noqa: B008
     if (part := find(parts, kind)) is not None:
         return part
     raise NotKept(

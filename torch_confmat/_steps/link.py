@@ -1,5 +1,7 @@
 """A metric's tie to the tracker of the Trainer that runs it."""
 
+from collections.abc import Callable
+
 from torch_confmat._steps.step import NO_STEP, Step
 from torch_confmat._steps.tracker import Listener, Tracker, find_tracker
 
@@ -11,6 +13,7 @@ class Link:
         self.tracker: Tracker | None = None  # while its Trainer runs
         self.latest: Tracker | None = None  # the last one that was found, whose run may be over
         self.has_looked = False  # for the batches since the last reset
+        self.ears: list[Callable[..., None]] = []  # of callbacks that hear what the metric is fed
 
     def look(self) -> Step:
         """Looks up the stack for a running Trainer."""

@@ -73,9 +73,9 @@ def shard_of(loader: Any, ranks: int) -> Shard:
     batches = lightning_internals.unwrapped_batches(loader.batch_sampler)
     if batches is None:
         return unknown_shard(ranks, "the loader has batch_size=None, so its rows cannot be traced to the sampler")
-    dealer = batches if _owner_of_iter(batches) == "accelerate.data_loader.BatchSamplerShard" else None
+    dealer = batches if owner_of_iter(batches) == "accelerate.data_loader.BatchSamplerShard" else None
     batches = batches if dealer is None else dealer.batch_sampler
-    if not _iterates_like(batches, BatchSampler):
+    if not iterates_like(batches, BatchSampler):
         return unknown_shard(ranks, f"the batch sampler {type(batches).__name__} may reorder the samples")
     if loader.num_workers > 0 and not getattr(loader, "in_order", True):
         return unknown_shard(ranks, "the loader has in_order=False, so it may reorder the batches")
@@ -98,9 +98,9 @@ def _of_sampler(sampler: Any, batch_size: int, ranks: int) -> Shard:
             f"the data is unsharded as far as can be seen ({type(sampler).__name__}), so every rank may count all of it"
         )
         return whole._replace(doubt=unknown_shard(ranks, cause).doubt)
-    if ".overrides.distributed.UnrepeatedDistributedSampler" in _owner_of_iter(sampler):  # Lightning's, for `predict`
+    if ".overrides.distributed.UnrepeatedDistributedSampler" in owner_of_iter(sampler):  # Lightning's, for `predict`
         return whole
-    if not _iterates_like(sampler, DistributedSampler):
+    if not iterates_like(sampler, DistributedSampler):
         return whole._replace(doubt=inexact(f"the sampler {type(sampler).__name__} has an order of its own"))
     size = len(sampler.dataset)  # type: ignore[arg-type]
     return whole._replace(
@@ -132,10 +132,10 @@ _SAME_ORDER = {
 }
 
 
-def _owner_of_iter(sampler: Any) -> str:
+def owner_of_iter(sampler: Any) -> str:
     owner = next((kind for kind in type(sampler).__mro__ if "__iter__" in vars(kind)), object)
     return f"{owner.__module__}.{owner.__name__}"
 
 
-def _iterates_like(sampler: Any, base: type) -> bool:
-    return _owner_of_iter(sampler) in (f"{base.__module__}.{base.__name__}", *_SAME_ORDER)
+def iterates_like(sampler: Any, base: type) -> bool:
+    return owner_of_iter(sampler) in (f"{base.__module__}.{base.__name__}", *_SAME_ORDER)

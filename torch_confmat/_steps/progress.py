@@ -7,6 +7,7 @@ from typing import Any
 
 from torch_confmat._steps import lightning_internals
 from torch_confmat._steps.padding import Shard, shard_of, unknown_shard
+from torch_confmat._steps.row_order import NO_ORDER, RowOrder, order_of
 from torch_confmat._steps.step import Pass, Phase, Step
 
 _STEP_METHODS = {"train": "training_step", "test": "test_step", "predict": "predict_step"}
@@ -23,8 +24,12 @@ class Progress:
 
         if given is not None and (stage == "train" or len(loaders) == len(self.lengths)):
             self._shards = [shard_of(loader, ranks) for loader in loaders]
+            orders = [order_of(loader) for loader in loaders]
         else:
+            orders = []
             self._shards = [unknown_shard(ranks, "the Trainer does not show its loaders")] * max(1, len(self.lengths))
+        self._orders: dict[int | None, RowOrder] = dict(enumerate(orders))
+        self._orders[None] = orders[0] if len(orders) == 1 else RowOrder("each batch combines several dataloaders")
         # For batches that come with no loader's index.
         combined = unknown_shard(ranks, "each batch combines several dataloaders")
         self._joint = self._shards[0] if len(self._shards) == 1 else combined
@@ -34,6 +39,7 @@ class Progress:
         # A resumed epoch's `batch_idx` goes on from the checkpoint, but a loader that saves no state starts over.
         self._restarts = stage == "train" and not all(hasattr(loader, "state_dict") for loader in loaders)
         self.padding_is_masked = False
+        self._joined = False  # whether the tracker came late to a pass that began at its first batch
         self._first_index: int | None = None
         self._batches: dict[int | None, int] = {}  # that each loader has given
         self._told: int | None = None  # the loader that Lightning takes the running step for
@@ -63,10 +69,12 @@ class Progress:
 
     def joined_at(self, phase: Phase, loader: int | None, batch_idx: int, resumed: bool) -> Step:
         """For a tracker that has missed the hooks so far."""
-        self._told, self._first_index = loader, None if resumed else 0
+        self._told, self._first_index, self._joined = loader, None if resumed else 0, not resumed
         return self._at_batch(phase, loader, self._position(batch_idx))
 
     def _at_batch(self, phase: Phase, loader: int | None, position: int) -> Step:
+        if loader not in self._batches and (position > 0 or self._first_index) and not self._joined:
+            self._orders[loader] = RowOrder("the run has resumed in the middle of this loader")
         self._batches[loader] = position + 1
         return self._step(phase, loader, position)
 
@@ -92,7 +100,8 @@ class Progress:
             length = self.lengths[loader]
             logged = self._told if fetches or length == math.inf or position + 1 >= length else None
         pass_, masked = self.pass_, self.padding_is_masked
-        return Step(pass_.run, pass_, phase, loader, position, (shard,), padded, fetches, logged, masked)
+        order = NO_ORDER if fetches else self._orders.get(loader, NO_ORDER)
+        return Step(pass_.run, pass_, phase, loader, position, (shard,), padded, fetches, logged, masked, order)
 
 
 def _loaders_and_lengths(trainer: Any, stage: str) -> tuple[Any, list[float]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from torch_confmat._steps.padding import Shard
+from torch_confmat._steps.row_order import NO_ORDER, RowOrder
 
 # "val" is the validation of a fit, and "validate" a call of its own.
 Stage = Literal["sanity", "train", "val", "validate", "test", "predict"]
@@ -47,6 +48,7 @@ class Step(NamedTuple):
     fetches_itself: bool = False  # whether the step takes `dataloader_iter`, and so any number of batches
     logged_loader: int | None = None  # the loader whose keys Lightning is about to read, if any
     padding_is_masked: bool = False  # whether the user's steps ask `real_rows` themselves
+    order: RowOrder = NO_ORDER  # of the loader whose batch is at hand
 
     @property
     def is_training(self) -> bool:

@@ -91,6 +91,7 @@ class Tracker:
         self.once = Once()
         self.slips = LoggingSlips(self.once)
         self.loggable: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # keys made before the run
+        self.batch: Any = None  # the one at hand, as its first hook got it
         self._hook: str | None = None  # the latest of `_MOVES` that it has followed
         self._epoch: Progress | None = None  # of the training epoch, which goes on after a validation
         self._progress: Progress | None = None  # of the pass under way
@@ -184,6 +185,7 @@ class Tracker:
         progress, self._hook = self._progress_of(trainer, hook), hook
         if hook in _BATCH_STARTS:
             self.beginnings += 1
+            self.batch = None
             self._step = progress.next_batch(lightning_internals.loader_at_hand(trainer))
         else:
             self._step = progress.after_step(self._step)
@@ -192,7 +194,7 @@ class Tracker:
         """For one of `_OTHER_MOVES`."""
         if hook == self._hook:
             return
-        self._hook = hook
+        self._hook, self.batch = hook, None
         if hook in ("on_train_start", "on_train_end"):
             self._end_passes()
             self.slips.warn_of_averages()
@@ -203,8 +205,9 @@ class Tracker:
             if not self._step.is_training:
                 self.slips.find_averages(trainer)
 
-    def _batch_starts(self, trainer: Any, hook: str, loader: int | None, batch_idx: int) -> None:
+    def _batch_starts(self, trainer: Any, hook: str, loader: int | None, batch: Any, batch_idx: int) -> None:
         self.beginnings += 1
+        self.batch = batch
         self._hook, self._step = hook, self._progress_of(trainer, hook).batch_starts(loader, batch_idx)
 
     def _batch_ends(self, trainer: Any, hook: str, loader: int | None, batch_idx: int) -> None:
@@ -233,7 +236,7 @@ class Tracker:
         return progress
 
     def _end_passes(self) -> None:
-        self._step, self._progress, self._epoch = Step(self.run), None, None
+        self._step, self._progress, self._epoch, self.batch = Step(self.run), None, None, None
 
     def _leave(self, trainer: Any) -> None:
         trainer.callbacks = [each for each in trainer.callbacks if each is not self]
@@ -261,7 +264,7 @@ class Tracker:
         self._follow(trainer, "on_train_epoch_start")
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._batch_starts(trainer, "on_train_batch_start", None, batch_idx)
+        self._batch_starts(trainer, "on_train_batch_start", None, batch, batch_idx)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._batch_ends(trainer, "on_train_batch_end", None, batch_idx)
@@ -280,7 +283,7 @@ class Tracker:
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        self._batch_starts(trainer, f"on_{_loop(trainer)}_batch_start", dataloader_idx, batch_idx)
+        self._batch_starts(trainer, f"on_{_loop(trainer)}_batch_start", dataloader_idx, batch, batch_idx)
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None

@@ -15,8 +15,13 @@ export function pointName(point) {
   const series = point.repeat ? `${point.series} ${point.repeat + 1}` : point.series;
   if (point.untrained) return `${series}: the weights as given, before any training here`;
   if (point.epoch == null) return `${series}: weights of no known epoch`;
-  const remarks = (point.foreign ? " of another run" : "") + (point.best ? " (best)" : "");
+  const remarks = (point.foreign ? " of another run" : "") + (tagOf(point) ? ` (${tagOf(point)})` : "");
   return `${series}: epoch ${point.epoch}, step ${amount(point.step)}${remarks}`;
+}
+
+/** The checkpoint's best is marked apart only where the callback was asked for another. */
+function tagOf({ best, saved }) {
+  return (best && "best") || (saved && "saved");
 }
 
 export function runPanel(shown) {
@@ -167,7 +172,7 @@ function runChart({ run, view, point: current }, { id, title, name, valueAt, asT
     const y = asNumber(valueAt(point));
     const text = `${pointName(point)}: ${Number.isNaN(y) ? "–" : asText(y)}${point.held ? "" : " (scores only)"}`;
     const open = point.held ? () => go({ at: point.id, stage: view.stage && point.series }) : null;
-    return { x: point[across], y, text, open, mark: pointMark(point, current), tag: point.best && "best" };
+    return { x: point[across], y, text, open, mark: pointMark(point, current), tag: tagOf(point) };
   };
   const lines = [...new Set(own.map((point) => point.series))].map((series, index) => ({
     label: series,
@@ -180,6 +185,6 @@ function runChart({ run, view, point: current }, { id, title, name, valueAt, asT
 
 function pointMark(point, current) {
   if (point === current) return "current";
-  if (point.best || !point.training) return "large";
+  if (tagOf(point) || !point.training) return "large";
   return point.held ? "" : "faint";
 }

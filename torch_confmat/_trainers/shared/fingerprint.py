@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,23 +19,40 @@ _ROW = 1 << 16  # words that are summed into one number
 _ROWS_ON_HOST, _ROWS_ON_DEVICE = 2, 256  # at a time: the first stay in the cache, and the second take 128 MB
 
 
+class Fingerprints(NamedTuple):
+    """Both are None if the weights cannot be read."""
+
+    whole: str | None = None
+    of_parameters: str | None = None  # without the buffers
+
+
 def fingerprint(model: Module) -> str | None:
-    """Hashes a model's weights, or gives None if they cannot be read.
+    return fingerprints(model).whole
+
+
+def fingerprints(model: Module) -> Fingerprints:
+    """Hashes a model's weights.
 
     Each device sums its own tensors, and only the sums are copied. A DTensor is gathered, so every rank must call
     this. Of a model that DeepSpeed or the first FSDP has sharded it reads this rank's shards.
     """
     try:
         with torch.no_grad():
-            sums = [_sums(tensor) for value in _saved_values(model) for tensor in _plain_tensors(value)]
-            by_device = defaultdict(list)
-            for each in sums:
-                by_device[each.device].append(each)
-            on_host = b"".join(torch.cat(each).cpu().numpy().tobytes() for each in by_device.values())
+            found = [(value, _sums(tensor)) for value in _saved_values(model) for tensor in _plain_tensors(value)]
+            whole = _on_host([sums for _, sums in found])
+            of_parameters = _on_host([sums for value, sums in found if isinstance(value, torch.nn.Parameter)])
     except Exception:
-        return None
-    unread = not on_host and next(model.parameters(), None) is not None
-    return None if unread else hashlib.blake2b(on_host, digest_size=16).hexdigest()
+        return Fingerprints()
+    if not whole and next(model.parameters(), None) is not None:
+        return Fingerprints()
+    return Fingerprints(*(hashlib.blake2b(each, digest_size=16).hexdigest() for each in (whole, of_parameters)))
+
+
+def _on_host(sums: list[Tensor]) -> bytes:
+    by_device = defaultdict(list)
+    for each in sums:
+        by_device[each.device].append(each)
+    return b"".join(torch.cat(each).cpu().numpy().tobytes() for each in by_device.values())
 
 
 def _saved_values(module: Module) -> Iterator[Any]:

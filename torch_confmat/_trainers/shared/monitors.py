@@ -94,20 +94,29 @@ class Keys:
         return _between(key, start, end)
 
 
+def deciding_checkpoint(trainer: Any) -> Any:
+    """The first checkpoint callback that keeps a best. One that goes by the step or the epoch keeps the latest."""
+    monitoring = (each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None))
+    return next((each for each in monitoring if each.save_top_k != 0 and each.monitor not in ("step", "epoch")), None)
+
+
 def monitor_of_lightning(
     metric: BaseConfusionMetrics[Any], keys: Keys, trainer: Any, best: Monitor | None, default: Monitor | None
 ) -> Monitor | None:
-    """The score is `best`'s, or else a checkpoint's, or else `default`'s. The loader and class are the checkpoint's."""
+    """The score is `best`'s, or else the checkpoint's, or else `default`'s. The loader and class are a checkpoint's."""
     checkpoints = [each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
     ours = [found for each in checkpoints if (found := _monitored_by(each, metric, keys, trainer.loggers))]
-    if ours:
-        watched = next((each for each in ours if best and each.key == best.key), ours[0])
-        if best is None:
-            return watched
+    if best is not None and ours:
+        watched = next((each for each in ours if each.key == best.key), ours[0])
         class_name = watched.class_name if best.key in metric._settings.able_by_class else None
         return best._replace(series=watched.series, class_name=class_name)
-    chosen = best or default
-    return chosen._replace(series=_series_of(checkpoints[0].monitor)) if chosen and checkpoints else chosen
+    if (deciding := deciding_checkpoint(trainer)) is None:
+        return best or default
+    series = _series_of(deciding.monitor)
+    if best is not None:
+        return best._replace(series=series)
+    of_other_key = Monitor(deciding.monitor.partition(_LOADER)[0], deciding.mode == "max", series)
+    return _monitored_by(deciding, metric, keys, trainer.loggers) or of_other_key
 
 
 def _series_of(monitor: str) -> str | None:

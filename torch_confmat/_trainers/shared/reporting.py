@@ -12,6 +12,7 @@ from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._report.data.pictures import NOTHING_TO_SHOW
 from torch_confmat._result.json_format import as_json
 from torch_confmat._result.matrix import ConfusionMatrix
+from torch_confmat._run_folder.best import Moment
 from torch_confmat._run_folder.evaluations import Evaluation, Lineage
 from torch_confmat._run_folder.history import History
 from torch_confmat._trainers.shared import logged_values, loggers
@@ -30,7 +31,7 @@ def side_job(what: str) -> Iterator[None]:
 class Reporter:
     def __init__(
         self,
-        metric: BaseConfusionMetrics[Any],
+        metric: BaseConfusionMetrics[Any] | None,
         figures: bool,
         report_dir: str | os.PathLike[str] | None,
         prefix: str,
@@ -40,7 +41,7 @@ class Reporter:
             raise TypeError("show must be a function from an id to a picture or a text, or one for each stage.")
         if show is not None and report_dir is None:
             raise ValueError("show puts pictures in the report, so it needs report_dir.")
-        if show is not None and not metric._settings.takes_ids:
+        if show is not None and metric is not None and not metric._settings.takes_ids:
             raise ValueError(NOTHING_TO_SHOW)
         self._figures, self._prefix, self._show = figures, prefix, show
         self.folder = None if report_dir is None else local_path(report_dir)
@@ -60,6 +61,11 @@ class Reporter:
         if self._history is not None:
             with side_job(f"write the report in {self.folder}"):
                 self._history.start(lineage)
+
+    def mark(self, best: Moment | None, saved: Moment | None) -> None:
+        if self._history is not None:
+            with side_job(f"write the report in {self.folder}"):
+                self._history.mark(best, saved)
 
     def saved(self) -> list[Evaluation]:
         """Lists the evaluations in the run's folder."""

@@ -9,6 +9,8 @@ import torch
 from torch_confmat._inputs.labels import listed
 from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._metric.settings import check_class_keys
+from torch_confmat._result.matrix import record_of
+from torch_confmat._scores.record import Record
 
 _OUR_ARGUMENTS = ("mask", "weight", "ids", "groups")
 
@@ -40,6 +42,18 @@ def own_arguments(metric: BaseConfusionMetrics[Any]) -> list[str]:
     """The names of what a subclass's `update` takes after `preds` and `target`, beyond what ours does."""
     named = [each for each in inspect.signature(metric.update).parameters.values() if "VAR_" not in each.kind.name]
     return [each.name for each in named[2:] if each.name not in _OUR_ARGUMENTS]
+
+
+def read_loader(metric: BaseConfusionMetrics[Any], loader: int | None) -> tuple[Record, dict[str, float]]:
+    """One loader's rows of all ranks, and what a subclass's own `compute` makes of them."""
+    counter = metric._counter
+    step = counter.link.step_of_reading()
+    if metric._subclass is None or not metric._subclass.own_compute:
+        record = counter.read(metric, step, loader, whole=True)[1].record
+        assert record is not None
+        return record, {}
+    with metric._frozen(*counter.read_to_freeze(metric, step, loader)):
+        return record_of(metric.result()), own_scores(metric)
 
 
 def own_scores(metric: BaseConfusionMetrics[Any]) -> dict[str, float]:

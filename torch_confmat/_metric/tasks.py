@@ -1,0 +1,22 @@
+"""Makes a metric from its settings."""
+
+from typing import Any
+
+from torch_confmat._metric.binary_and_multilabel import BinaryConfusionMetrics, MultilabelConfusionMetrics
+from torch_confmat._metric.entities import EntityConfusionMetrics
+from torch_confmat._metric.metric import BaseConfusionMetrics
+from torch_confmat._metric.multiclass import ConfusionMetrics
+from torch_confmat._metric.settings import Settings
+
+_CLASSES: dict[str, type[BaseConfusionMetrics[Any]]] = {
+    "multiclass": ConfusionMetrics,
+    "binary": BinaryConfusionMetrics,
+    "multilabel": MultilabelConfusionMetrics,
+    "entities": EntityConfusionMetrics,
+}
+
+
+def metric_with(settings: Settings) -> BaseConfusionMetrics[Any]:
+    metric = object.__new__(_CLASSES[settings.task])
+    metric._set_up(settings, {})
+    return metric
