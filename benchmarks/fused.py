@@ -1,10 +1,14 @@
 """A five-member torchmetrics collection with its compute groups, before and after `fuse`, on one thread."""
 
 import logging
+import statistics
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
+import lightning
 import torch
 
 from benchmarks.contenders import Case, torchmetrics_collection
@@ -13,21 +17,62 @@ from benchmarks.measure import duration, race, table
 from torch_confmat import fuse
 from torch_confmat._count import choose_loops
 
+WAYS = ["`update`", "`forward`", "`update` of each member", "`update` of one metric", "`forward` of one metric"]
+
+
+def fed_by(way: str, collection: Any, batch: Any) -> Callable[[], Any]:
+    def each_member() -> None:
+        for member in members:
+            member.update(*batch)
+
+    members = list(collection.values())
+    calls = {
+        "`update`": partial(collection.update, *batch),
+        "`forward`": partial(collection, *batch),
+        "`update` of each member": each_member,
+        "`update` of one metric": partial(members[0].update, *batch),
+        "`forward` of one metric": partial(members[0], *batch),
+    }
+    return calls[way]
+
 
 def rows(classes: int) -> Iterator[list[str]]:
     batch = Case("scores", (256, classes), classes).batch()
-    for method in ("update", "forward"):
-        collections = {"checks": torchmetrics_collection(classes), "no checks": torchmetrics_collection(classes, False)}
-        collections["fused"] = fuse(torchmetrics_collection(classes))
-        for each in collections.values():
-            each.update(*batch)  # which also finds the compute groups
+    for way in WAYS:
+        make = partial(torchmetrics_collection, classes, matrix=classes == 10 or way != "`forward`")
+        collections = {"checks": make(), "no checks": make(False), "fused": fuse(make())}
+        calls = {name: fed_by(way, each, batch) for name, each in collections.items()}
+        for call in calls.values():
+            call()  # which also finds the compute groups
         torch.testing.assert_close(collections["fused"].compute(), collections["checks"].compute())
-        calls = {
-            name: partial(each.update if method == "update" else each, *batch) for name, each in collections.items()
-        }
         times = race(calls)
         ratios = [f"{times[name] / times['fused']:.1f}x" for name in ("checks", "no checks")]
-        yield [f"{classes:,}", f"`{method}`", duration(times["checks"]), duration(times["fused"]), *ratios]
+        yield [f"{classes:,}", way, duration(times["checks"]), duration(times["fused"]), *ratios]
+
+
+class Timed(lightning.LightningModule):
+    """Logs each key in every step, and times only the collection's own call."""
+
+    def __init__(self, metrics: Any, method: str) -> None:
+        super().__init__()
+        self.metrics, self.method, self.times = metrics, method, []
+
+    def validation_step(self, batch: list[torch.Tensor], batch_idx: int) -> None:
+        feed, start = self.metrics.update if self.method == "update" else self.metrics, time.perf_counter()
+        feed(*batch)
+        self.times.append(time.perf_counter() - start)
+        self.log_dict(self.metrics)
+
+
+def second_epoch_row(classes: int, method: str) -> list[str]:
+    data = [(torch.randn(256, classes), torch.randint(classes, (256,))) for _ in range(4)] * (BATCHES // 4)
+    theirs = torchmetrics_collection(classes, matrix=False)
+    times = []
+    for module in (Timed(theirs, method), Timed(fuse(theirs), method)):
+        run = epoch(data, module)
+        run(), run()
+        times.append(statistics.median(module.times[BATCHES:]))
+    return [f"{classes:,}", f"`{method}`", *map(duration, times), f"{times[0] / times[1]:.1f}x"]
 
 
 def epoch_row(classes: int, in_step: bool) -> list[str]:
@@ -49,6 +94,8 @@ if __name__ == "__main__":
     for loops, compile_after in (("NumPy", float("inf")), ("numba", 0.0)):
         choose_loops.COMPILE_SECONDS = compile_after
         table(f"Batches of 256, with {loops}", head, (row for classes in (10, 1000) for row in rows(classes)))
+        lines = (second_epoch_row(classes, method) for classes in (10, 1000) for method in ("update", "forward"))
+        table(f"In the second epoch of a Trainer that logs each key, with {loops}", head[:5], lines)
     choose_loops.COMPILE_SECONDS = float("inf")
     lines = (epoch_row(classes, in_step) for classes in (10, 1000) for in_step in (False, True))
     table(

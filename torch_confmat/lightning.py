@@ -16,7 +16,7 @@ from torch_confmat._scores.arguments import ScoreRef
 from torch_confmat._steps.tracker import read_logged_values, tracker_of
 from torch_confmat._trainers.lightning.heard_settings import Told
 from torch_confmat._trainers.lightning.logbook import Logbook
-from torch_confmat._trainers.lightning.outputs import advising_on_training, check_stages, read_outputs
+from torch_confmat._trainers.lightning.outputs import OF_A_BATCH, advise_on_training, check_stages, read_outputs
 from torch_confmat._trainers.lightning.publishing import Publisher, Wishes
 from torch_confmat._trainers.lightning.stage_counts import StageCounts
 from torch_confmat._trainers.lightning.training_epoch import TrainingEpoch
@@ -206,9 +206,13 @@ class ConfusionMatrixCallback(_Callback):
             self._watch.end_step(stage)
         elif stage in self._counts.stages:
             tracker = tracker_of(trainer)
-            with advising_on_training() if stage == "train" else contextlib.nullcontext(), tracker.still_in_step():
+            try:
                 if (given := read_outputs(stage, outputs, batch, self._extract)) is not None:
-                    self._counts.feed(stage, tracker.step_now(), given, batch, None, trainer)
+                    with tracker.still_in_step() as step:
+                        self._counts.feed(stage, step, given, batch, None, trainer)
+            except OF_A_BATCH as error:
+                advise_on_training(stage, error)
+                raise
 
     def _stop_hearing(self) -> None:
         if self._watch is not None:

@@ -1,6 +1,5 @@
 """The dtypes and memory layouts that a batch may come in."""
 
-
 import torch
 from hypothesis import HealthCheck, settings
 

@@ -6,6 +6,7 @@ import torch
 from sklearn.metrics import f1_score, recall_score
 from torch.utils.data import DataLoader, TensorDataset
 
+from tests.support import expected
 from tests.trainers.echo import Echo, pl, trainer
 from tests.trainers.run_folders import points, saved
 from torch_confmat import ConfusionMetrics
@@ -96,6 +97,95 @@ def test_a_later_process_finds_a_class_best_in_the_checkpoint(tmp_path):
     data = DataLoader(TensorDataset(torch.arange(30), torch.tensor(TARGET)), 15)
     trainer(callback).test(Scripted(), data, ckpt_path=tmp_path / f"epoch={EPOCHS - 1}.ckpt", verbose=False)
     assert callback.results["val_best"].score("f1", of="dog") == pytest.approx(by_epoch(f1_score, 0, "dog").max())
+
+
+LOSSES = [5.0, 4.0, 1.0, 3.0, 0.5, 2.0]
+
+
+class WithLosses(Scripted):
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        preds = torch.tensor(PREDS[1 - dataloader_idx, self.current_epoch])
+        return {"preds": preds[batch[0]], "target": batch[1], "ids": batch[0]}
+
+    def on_validation_epoch_end(self):
+        self.log("val_loss", LOSSES[self.current_epoch])
+
+    def on_train_epoch_end(self):
+        self.log("train_loss", LOSSES[self.current_epoch - 1])
+
+
+def fit_with_losses(folder, saver, best=None, epochs=EPOCHS, resume=None, report="run", loaders=1):
+    metric = ConfusionMetrics(class_names=NAMES, keep_samples=True)
+    callback = ConfusionMatrixCallback(metric, best=best, report_dir=folder / report)
+    data = DataLoader(TensorDataset(torch.arange(30), torch.tensor(TARGET)), 15)
+    run = trainer(callback, *saver, max_epochs=epochs, num_sanity_val_steps=0)
+    run.fit(WithLosses(), data, [data] * loaders, ckpt_path=resume and folder / resume)
+    return run, callback
+
+
+def matrix_at(epoch):
+    return expected(TARGET, PREDS[1, epoch], 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "epoch"),
+    [
+        ({"monitor": "val_loss"}, 4),
+        ({"monitor": "val_loss", "save_weights_only": True, "save_top_k": 3}, 4),
+        ({"monitor": "val_loss", "every_n_epochs": 2}, 5),
+        ({"monitor": "val_loss", "mode": "max", "save_on_train_epoch_end": False}, 0),
+        ({"monitor": "train_loss"}, 5),
+    ],
+)
+def test_the_best_is_the_epoch_that_is_saved(options, epoch, tmp_path):
+    latest = pl.callbacks.ModelCheckpoint(tmp_path / "latest", monitor="step", mode="max")
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{epoch}", **options)
+    _, callback = fit_with_losses(tmp_path, [latest, saver])
+    assert saver.best_model_path.endswith(f"epoch={epoch}.ckpt")
+    assert best_on_page(tmp_path) == {epoch}
+    assert callback.results["val_best"].counts.tolist() == matrix_at(epoch)
+    [kept] = [result for point, result in zip(points(tmp_path), saved(tmp_path), strict=True) if point["best"]]
+    assert len(kept.mistakes()) == (PREDS[1, epoch] != TARGET).sum()
+
+
+def test_best_overrides_the_checkpoint_and_the_page_marks_both(tmp_path):
+    fit_with_losses(tmp_path, [pl.callbacks.ModelCheckpoint(tmp_path, monitor="val_loss")], best="f1")
+    assert best_on_page(tmp_path) == {by_epoch(f1_score, 1).argmax()} != {4}
+    assert [point["epoch"] for point in points(tmp_path) if point["saved"]] == [4]
+
+
+@pytest.mark.parametrize("monitor", [None, "val_loss"])
+def test_a_resume_into_a_new_folder_keeps_the_best(monitor, tmp_path):
+    def savers():
+        return [pl.callbacks.ModelCheckpoint(tmp_path, "{epoch}", monitor, save_top_k=-1)]
+
+    fit_with_losses(tmp_path, savers(), epochs=5, report="first")
+    _, callback = fit_with_losses(tmp_path, savers(), resume="epoch=4.ckpt")
+    epoch = 4 if monitor else by_epoch(f1_score, 1).argmax()
+    assert best_on_page(tmp_path) == {epoch} != {5}
+    assert callback.results["val_best"].counts.tolist() == saved(tmp_path)[0].counts.tolist() == matrix_at(epoch)
+
+
+def test_a_further_fit_with_another_loader_has_a_best_of_its_own(tmp_path):
+    run, callback = fit_with_losses(tmp_path, [], best="f1", epochs=3)
+    run.fit_loop.max_epochs, data = EPOCHS, run.train_dataloader
+    run.fit(run.lightning_module, data, [data, data])
+    values = by_epoch(f1_score, 1)[3:]
+    assert run.callback_metrics["val_f1_best/dataloader_idx_0"].item() == pytest.approx(values.max())
+    assert best_on_page(tmp_path) == {3 + values.argmax()}
+    assert "val_best" not in callback.results
+
+
+def test_a_validation_that_a_resume_skips_is_nobodys_best(tmp_path):
+    def savers():
+        return [pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=2, save_top_k=-1)]
+
+    skipped = int(by_epoch(f1_score, 1).argmax())
+    fit_with_losses(tmp_path, savers(), best="f1", epochs=skipped + 1)
+    run, callback = fit_with_losses(tmp_path, savers(), best="f1", resume=f"step={2 * skipped + 2}.ckpt")
+    [epoch] = best_on_page(tmp_path)
+    assert run.callback_metrics["val_f1_best"].item() == pytest.approx(by_epoch(f1_score, 1)[epoch])
+    assert callback.results["val_best"].counts.tolist() == matrix_at(epoch)
 
 
 def test_the_wrong_mode_for_a_class_is_refused(tmp_path):

@@ -154,7 +154,9 @@ def test_a_side_job_that_fails_does_not_end_the_run(tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", [{"extract": lambda outputs, batch: outputs | {"preds": outputs["logits"]}}, {}])
 def test_training_that_is_counted_by_accident_names_the_stage(options):
     def edit(module, outputs):
-        return outputs | {"ids": None} if module.training else outputs | {"logits": outputs["preds"]}
+        return (
+            outputs | {"target": outputs["target"] / 3} if module.training else outputs | {"logits": outputs["preds"]}
+        )
 
     with pytest.raises(ValueError, match=r"train stage.*stages=\('val', 'test'\)"):
         trainer(ConfusionMatrixCallback(ConfusionMetrics(4, keep_mistakes=3), **options)).fit(

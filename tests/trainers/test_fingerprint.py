@@ -10,8 +10,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from tests.processes import on_ranks
 from tests.trainers.echo import pl, trainer
-from torch_confmat import BinaryConfusionMetrics, lightning
-from torch_confmat._trainers.shared.fingerprint import fingerprint
+from torch_confmat import BinaryConfusionMetrics
+from torch_confmat._trainers.lightning import weights
+from torch_confmat._trainers.shared.fingerprint import Fingerprints, fingerprint
 from torch_confmat.lightning import ConfusionMatrixCallback
 
 TARGET = torch.arange(40) % 4 == 0
@@ -86,15 +87,26 @@ def test_unusual_buffers_are_read(kind):
     assert None is not fingerprint(holding(1)) == fingerprint(holding(1)) != fingerprint(holding(2))
 
 
+@pytest.mark.parametrize("hook", ["on_validation_epoch_end", "on_validation_end", "on_train_epoch_end"])
+def test_a_buffer_that_is_written_after_validation_keeps_the_threshold(hook):
+    module = type("Counting", (Scaling,), {hook: lambda self: self.passes.add_(1)})()
+    module.register_buffer("passes", torch.zeros(()))
+    run = trainer(callback := tuning(), max_epochs=2)
+    run.fit(module, data(), data())
+    run.test(module, data(), verbose=False)
+    tuned = [row["threshold"] for row in callback.history if row["stage"] == "val"]
+    assert callback.results["test"].threshold == tuned[-1] != 0.5
+
+
 def test_it_is_taken_only_when_asked_for(monkeypatch):
     taken = []
-    monkeypatch.setattr(lightning, "fingerprint", lambda model: taken.append(model))
+    monkeypatch.setattr(weights, "fingerprints", lambda model: taken.append(model) or Fingerprints())
     fit = trainer(ConfusionMatrixCallback(BinaryConfusionMetrics(from_logits=True), best="f1", verbose=False))
     fit.fit(module := Scaling(), data(), data())
     fit.test(module, data(), verbose=False)
     assert taken == []
     trainer(tuning()).validate(module, data(), verbose=False)
-    assert taken == [module]
+    assert taken == [module, module]  # at the first batch, and after the hooks that may write a buffer
 
 
 def test_weights_that_cannot_be_read_are_unknown_but_for_their_checkpoint(tmp_path):

@@ -147,7 +147,8 @@ def test_a_binary_metric_with_its_threshold():
 
 
 def test_hard_labels_need_no_word_on_logits():
-    result = watching(Theirs(tm.BinaryF1Score), data=loader_of((SCORES[:, 1] > 0).long(), YES))["val"]
+    module = Theirs(tm.BinaryF1Score, lambda module, metric, preds, target: metric.update(preds > 0, target))
+    result = watching(module, data=loader_of(SCORES[:, 1], YES))["val"]
     assert ids_of(result) == set(np.flatnonzero((SCORES[:, 1] > 0) != YES))
     result = watching(Theirs(accuracy), data=loader_of(SCORES.argmax(1), TARGET), from_logits=True)["val"]
     assert result.counts.tolist() == matrix_of(slice(60))

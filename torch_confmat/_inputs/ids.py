@@ -45,6 +45,8 @@ def check_keys(name: str, given: Any, rows: int) -> Keys:
     """A copy, with one key for each row."""
     if type(given) is Tensor and given.dtype is torch.int64 and given.shape == (rows,):
         return given.numpy().copy() if given.is_cpu else given.clone()
+    if type(given) is np.ndarray and given.dtype == np.int64 and given.shape == (rows,):
+        return given.copy()
     noun = "id" if name == "ids" else "key"
     given = to_tensor(name, given) if is_list_of_tensors(given) else given
     keys: Keys

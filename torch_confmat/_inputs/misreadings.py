@@ -67,7 +67,7 @@ class Misreadings:
         """Gives the index in `MISREADINGS` of what the batches showed, or None. This waits for the device."""
         if self.one_hot.sign:
             return _ONE_HOT
-        if self.reordered:
+        if self.reordered is not False and torch.as_tensor(self.reordered).cpu():
             return _REORDERED
         return _PROBABILITIES if rules.from_logits and self.logits.shows_probabilities(rules) else None
 

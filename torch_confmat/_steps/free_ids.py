@@ -17,12 +17,19 @@ class FreeIds(NamedTuple):
     hold: Tensor | None = None  # on a device, whether the ids are right. It is read when the pass ends
 
 
+def rows_of(target: Any) -> int:
+    """0 for what has no length. The metric will refuse that."""
+    if (shape := getattr(target, "shape", None)) is not None:
+        return shape[0] if shape else 0
+    return len(target) if hasattr(target, "__len__") else 0
+
+
 def free_ids(step: Step, batch: Any, target: Any) -> FreeIds:
     """`batch` is the step's own, as Lightning's hooks got it."""
     if step.order.why_unknown is not None:
         return FreeIds(None, step.order.why_unknown)
     ids = step.order.of_batch(step.position)
-    if not hasattr(target, "__len__") or getattr(target, "ndim", 1) == 0 or len(target) != len(ids):
+    if rows_of(target) != len(ids):
         return FreeIds(None, "the step does not feed one row for each sample of its batch")
     found = is_in_batch(target, batch)
     if isinstance(found, Tensor):

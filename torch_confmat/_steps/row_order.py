@@ -81,6 +81,8 @@ def is_in_batch(target: Any, batch: Any) -> Tensor | bool:
 
     On a device the answer may be a tensor, since reading it would wait.
     """
+    if type(batch) in (list, tuple) and len(batch) > 1 and batch[1] is target:  # as in most steps
+        return True
     parts = list(_parts(batch, _DEEPEST))
     if any(each is target for each in parts):
         return True

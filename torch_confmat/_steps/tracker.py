@@ -145,12 +145,12 @@ class Tracker:
             self._step = self._step._replace(padding_is_masked=True)
 
     @contextlib.contextmanager
-    def still_in_step(self) -> Iterator[None]:
+    def still_in_step(self) -> Iterator[Step]:
         """For a hook after a step, which is known to feed that step's own rows."""
         after = self.step_now()
         self._step = after._replace(phase="in a step")
         try:
-            yield
+            yield self._step
         finally:
             self._step = after
 

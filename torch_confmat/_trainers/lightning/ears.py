@@ -38,16 +38,17 @@ def _ears_of_update(metric: Metric, wrappers: Sequence[Metric]) -> list[Ear]:
     twice = [each for each in (metric, *wrappers) if each.full_state_update is not False or each.dist_sync_on_step]
 
     @eager
-    def tell(*args: Any, **kwargs: Any) -> None:
-        # The `forward` of these calls `update` a second time, for the batch's own score, and sets this flag for it.
-        if not any(each._enable_grad for each in twice):
-            for ear in ears:
-                ear(*args, **kwargs)
+    def tell(args: Any, kwargs: Any) -> None:
+        for each in twice:
+            if each._enable_grad:  # its `forward` is calling `update` a second time, for the batch's own score
+                return
+        for ear in ears:
+            ear(*args, **kwargs)
 
     @functools.wraps(update)
     def update_and_tell(*args: Any, **kwargs: Any) -> None:
         update(*args, **kwargs)
-        tell(*args, **kwargs)
+        tell(args, kwargs)
 
     vars(update_and_tell)["ears"] = ears
     vars(metric)["update"] = update_and_tell
@@ -69,8 +70,6 @@ class LossEar:
 
 def in_order(submodule: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """The arguments of a call in the order of its signature, whether or not they were passed by name."""
-    if not kwargs:
-        return tuple(args)
     method = type(submodule).update if isinstance(submodule, Metric) else type(submodule).forward
     bound = inspect.signature(method).bind(submodule, *args, **kwargs)
     return (*bound.args[1:], *bound.kwargs.values())

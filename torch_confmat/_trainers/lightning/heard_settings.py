@@ -20,7 +20,7 @@ from torch_confmat._tallies.buckets import MAX_COLUMNS
 from torch_confmat._tallies.per_group import MAX_GROUPED_CLASSES, MAX_GROUPS
 from torch_confmat._trainers.lightning.outputs import Given
 from torch_confmat._trainers.lightning.stage_counts import Source
-from torch_confmat._trainers.lightning.voices import Voice, task_of
+from torch_confmat._trainers.lightning.voices import Voice
 
 MISTAKES_KEPT = 500
 _MOST_DECISIONS_KEPT = 5_000_000  # of a multilabel task, which keeps every sample to find its mistakes
@@ -76,7 +76,7 @@ class Told:
 
     def _of_other(self, voice: Voice, preds: Tensor, target: Tensor) -> Settings:
         module = voice.module
-        task = task_of(module) or _task_by_shape(voice, preds, target)
+        task = voice.task or _task_by_shape(voice, preds, target)
         names, from_logits = self.class_names, self.from_logits
         if isinstance(module, Member):
             names = module._counting.class_names if names is None else names

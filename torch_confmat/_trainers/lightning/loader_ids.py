@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_confmat._inputs.ids import SAMPLE
 from torch_confmat._metric.settings import Settings
 from torch_confmat._scores.record import Record
-from torch_confmat._steps.free_ids import NOT_THE_BATCH, free_ids
+from torch_confmat._steps.free_ids import NOT_THE_BATCH, free_ids, rows_of
 from torch_confmat._steps.step import Step
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.per_group import Groupings
@@ -45,12 +45,12 @@ class LoaderIds:
             if found.ids is not None:
                 return found.ids
             self._why_none = found.why_none
-        first, self._next_stand_in = self._next_stand_in, self._next_stand_in + len(target)
+        first, self._next_stand_in = self._next_stand_in, self._next_stand_in + rows_of(target)
         return np.arange(first, self._next_stand_in)
 
     def why_none(self) -> str | None:
         """This waits for the device."""
-        return self._why_none or (NOT_THE_BATCH if self._hold is not None and not self._hold else None)
+        return self._why_none or (NOT_THE_BATCH if self._hold is not None and not self._hold.cpu() else None)
 
 
 def without_ids(record: Record, why: str) -> Record:

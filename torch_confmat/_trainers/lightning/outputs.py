@@ -1,12 +1,12 @@
 """Finds the predictions and the targets in what a step returns, or in what `extract` makes of that."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch_confmat._inputs.labels import listed
 
 STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+OF_A_BATCH = (LookupError, AttributeError, TypeError, ValueError)  # the errors that reading one can raise
 
 Extract = Callable[[Any, Any], Any]
 Given = Mapping[str, Any]  # "preds", "target", and any other arguments of `update`
@@ -42,12 +42,9 @@ def read_outputs(stage: str, outputs: Any, batch: Any, extract: Extract | None) 
     )
 
 
-@contextlib.contextmanager
-def advising_on_training() -> Iterator[None]:
-    """A training batch often differs from the others, as under mixup. It need not be counted at all."""
-    try:
-        yield
-    except (LookupError, AttributeError, TypeError, ValueError) as error:
+def advise_on_training(stage: str, error: Exception) -> None:
+    """Raises for a training batch. That often differs from the others, as under mixup, and need not be counted."""
+    if stage == "train":
         raise (TypeError if isinstance(error, TypeError) else ValueError)(
             f"ConfusionMatrixCallback could not count a batch of the train stage ({type(error).__name__}: "
             f"{error}). If training is not to be counted, pass stages=('val', 'test')."

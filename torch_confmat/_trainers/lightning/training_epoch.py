@@ -13,13 +13,14 @@ class TrainingEpoch:
     def __init__(self, counts: StageCounts) -> None:
         self._counts = counts
         self.failed = self.in_step = False
-        self._finished = False  # whether the epoch whose counts are held has ended
+        self._finished = False  # whether the epoch whose counts are held has had its last batch
+        self._was_closed = False  # or has ended in any way
         self._starting = False  # whether no batch has come since training started
         self._lacks_its_start = False
         self._unfinished: dict[str, Any] | None = None  # the counts of an epoch that a fit stopped in
 
     def start(self, trainer: Any, restored: Mapping[str, Any] | None) -> None:
-        self._starting = True
+        self._starting, self._was_closed = True, False
         if "train" in self._counts.stages:
             counts = self._unfinished if restored is None else restored.get("train")
             self._counts.resume_training(counts, trainer)
@@ -29,10 +30,11 @@ class TrainingEpoch:
         """An epoch starts here, because Lightning skips the hook for that in some resumed epochs."""
         if self.in_step:
             return
-        if batch_idx == 0 or self._finished:
+        if self._was_closed or (self._starting and batch_idx == 0):
             self._counts.start("train")
         self._lacks_its_start = self._starting and batch_idx > 0 and not self._counts.holds_training_rows()
-        self.in_step, self._finished, self._starting = True, False, False
+        self.in_step = True
+        self._finished = self._was_closed = self._starting = False
 
     def end_batch(self, trainer: Any) -> None:
         self.in_step = False
@@ -42,7 +44,7 @@ class TrainingEpoch:
             )
 
     def end(self, trainer: Any) -> None:
-        self.in_step, self._finished = False, trainer.is_last_batch
+        self.in_step, self._was_closed, self._finished = False, True, trainer.is_last_batch
         self._unfinished = self.counts_to_save(trainer)
 
     def fail(self, trainer: Any) -> None:

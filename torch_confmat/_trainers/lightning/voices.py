@@ -1,13 +1,15 @@
 """The submodules of a LightningModule that the callback can hear."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from torch.nn import Module
 from torchmetrics import Metric, MetricCollection
 
 from torch_confmat._fuse.translation import TASKS, Task
 from torch_confmat._metric.lifecycle import CountingMetric
+from torch_confmat._metric.metric import BaseConfusionMetrics
 
 # These pass each batch on as it is. Others resample it, cut it into columns or change it.
 _WRAPPERS_THAT_PASS_ON = (
@@ -21,12 +23,21 @@ _WRAPPERS_THAT_PASS_ON = (
 _MOST_NAMES = 12
 
 
-class Voice(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Voice:
     name: str
     module: Module
     wrappers: tuple[Metric, ...] = ()  # the metrics that hold it
 
-    @property
+    @cached_property
+    def task(self) -> Task | None:
+        return _task_of(self.module)
+
+    @cached_property
+    def is_ours(self) -> bool:
+        return isinstance(self.module, BaseConfusionMetrics)
+
+    @cached_property
     def is_understood(self) -> bool:
         """Whether its first two arguments are known to be the predictions and the targets."""
         if isinstance(self.module, CountingMetric) or not isinstance(self.module, Metric):
@@ -34,7 +45,7 @@ class Voice(NamedTuple):
         return type(self.module).update.__module__.startswith("torchmetrics.")
 
 
-def task_of(metric: Module) -> Task | None:
+def _task_of(metric: Module) -> Task | None:
     """For torchmetrics' classification metrics and their subclasses."""
     for kind in type(metric).__mro__:
         if kind.__module__.startswith("torchmetrics.classification."):
@@ -43,7 +54,7 @@ def task_of(metric: Module) -> Task | None:
 
 
 def classification_metrics(module: Module, name: str = "", wrappers: tuple[Metric, ...] = ()) -> Iterator[Voice]:
-    if isinstance(module, CountingMetric) or task_of(module) is not None:
+    if isinstance(module, CountingMetric) or _task_of(module) is not None:
         yield Voice(name, module, wrappers)
     elif not isinstance(module, Metric) or type(module).__name__ in _WRAPPERS_THAT_PASS_ON:
         wrappers = (*wrappers, module) if isinstance(module, Metric) else wrappers

@@ -5,20 +5,19 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
 from torch_confmat._fuse.batches import whole_floats_as_labels
-from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._steps.step import Step
 from torch_confmat._steps.tracker import tracker_of
 from torch_confmat._trainers.lightning import ears, voices
 from torch_confmat._trainers.lightning.heard_settings import Told
 from torch_confmat._trainers.lightning.outputs import (
+    OF_A_BATCH,
     STEPS,
     Extract,
     Given,
-    advising_on_training,
+    advise_on_training,
     check_stages,
     read_outputs,
 )
@@ -26,7 +25,6 @@ from torch_confmat._trainers.lightning.stage_counts import Source, StageCounts
 from torch_confmat._trainers.lightning.voices import Voice
 
 Watched = bool | str | Mapping[str, str] | None
-_AS_IT_IS = contextlib.nullcontext()
 
 
 def names_by_stage(watch: Watched) -> dict[str, str | None]:
@@ -138,29 +136,33 @@ class Watch:
         self._has_heard = True
         if self._before_counting is not None:
             self._before_counting(self._tracker.trainer)
-        with advising_on_training() if stage == "train" else _AS_IT_IS:
+        try:
             if (given := self._read(stage, voice, args, kwargs)) is not None:
                 self._count(stage, step, voice, given)
+        except OF_A_BATCH as error:
+            advise_on_training(stage, error)
+            raise
 
     def _read(self, stage: str, voice: Voice, args: Any, kwargs: dict[str, Any]) -> Given | None:
-        is_ours = isinstance(voice.module, BaseConfusionMetrics)
-        arguments = args if is_ours else ears.in_order(voice.module, args, kwargs)
+        arguments = args if voice.is_ours or not kwargs else ears.in_order(voice.module, args, kwargs)
         if self._extract is not None:
             return read_outputs(stage, arguments, self._tracker.batch, self._extract)
         if not voice.is_understood or len(arguments) < 2:
+            kind = type(voice.module)
             raise ValueError(
-                f"The module's {voice.name} is a {type(voice.module).__name__}, which has a way of its own to read its "
+                f"The module's {voice.name} is a {kind.__module__}.{kind.__name__}, which has its own way to read its "
                 "arguments. Say which of them to count, as in "
                 "ConfusionMatrixCallback(extract=lambda arguments, batch: (arguments[0], arguments[1]))."
             )
-        return {"preds": arguments[0], "target": arguments[1]} | (kwargs if is_ours else {})
+        return {"preds": arguments[0], "target": arguments[1], **(kwargs if voice.is_ours else {})}
 
     def _count(self, stage: str, step: Step, voice: Voice, given: Given) -> None:
         if step.loader not in self._heard:
             source = Source(voice.name, None) if self._told is None else self._told.source(voice, given, step.order)
             self._heard[step.loader] = voice, source
         source, preds, target = self._heard[step.loader][1], given["preds"], given["target"]
-        are_alike = isinstance(preds, Tensor) and isinstance(target, Tensor) and preds.shape == target.shape
-        if are_alike and voices.task_of(voice.module) == "multiclass":  # which takes floats of that shape for labels
+        if (
+            voice.task == "multiclass" and self._extract is None and preds.shape == target.shape
+        ):  # torchmetrics takes such floats for labels
             given = {**given, "preds": whole_floats_as_labels(preds)}
         self._counts.feed(stage, step, given, self._tracker.batch, source, self._tracker.trainer)
