@@ -1,4 +1,4 @@
-"""A module that was written for torchmetrics, and the same module with one line changed. It prints both's scores."""
+"""Fuses a module that was written for torchmetrics in one line. It prints the scores of both, and writes a page."""
 
 import lightning
 import torch
@@ -38,18 +38,13 @@ class Classifier(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=3e-3)
 
 
-class FusedClassifier(Classifier):
-    def __init__(self) -> None:
-        super().__init__()
-        self.val_metrics = fuse(self.val_metrics, from_logits=True)  # the one line
-
-
 if __name__ == "__main__":
     lightning.seed_everything(0)
     train, val = datasets()
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(max_epochs=4, devices=1, enable_model_summary=False, **quiet)
-    original, fused = Classifier(), FusedClassifier()
+    original = Classifier()
+    fused = fuse(Classifier(), from_logits=True, class_names=NAMES)  # the one line
     trainer.fit(original, DataLoader(train, 32, shuffle=True), DataLoader(val, 128))
     fused.load_state_dict(original.state_dict())
 
@@ -59,3 +54,8 @@ if __name__ == "__main__":
     print(f"{'key':<14}{'torchmetrics':>14}{'fused':>10}")
     for key, value in theirs.items():
         print(f"{key:<14}{value:>14.4f}{ours[key]:>10.4f}")
+
+    # Lightning has reset what it logged, so the collection is fed again for its report.
+    images, labels, _ = val.tensors
+    fused.val_metrics.update(fused.network(images), labels)
+    print("Report:", fused.val_metrics.result().to_html("reports/fused.html"))

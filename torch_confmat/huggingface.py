@@ -158,7 +158,12 @@ class _ComputeMetrics:
         if self._class_dim_unset and class_dim != metric.class_dim:
             metric.class_dim = class_dim
         mask = labels != _PADDING if labels.dtype.is_signed else None
-        if mask is not None and metric.soft_targets and labels.shape == preds.shape and metric.threshold is None:
+        if (
+            mask is not None
+            and metric.soft_targets
+            and labels.shape == preds.shape
+            and not metric._settings.has_threshold
+        ):
             mask = mask.all(metric.class_dim or -1) if preds.is_floating_point() else mask
         more = columns.next_rows(len(labels), labels[labels != _PADDING]) if columns.matter else {}
         if mask is not None and not metric._filter_kwargs(mask=None):

@@ -51,6 +51,24 @@ def test_a_fused_collection_logs_what_the_original_does(tmp_path):
     rows = re.findall(r"^val_\w+ +(\S+) +(\S+)$", in_this_process("fused_collection", tmp_path), re.MULTILINE)
     assert len(rows) == 5
     assert all(theirs == ours and float(ours) > 0.7 for theirs, ours in rows)
+    page = (tmp_path / "reports" / "fused.html").read_text(encoding="utf-8")
+    assert '"seven"' in page and '"key":"val_mcc"' in page
+
+
+def test_a_module_that_knows_nothing_of_us_gets_the_report(tmp_path):
+    pytest.importorskip("lightning")
+    output = in_this_process("their_module", tmp_path)
+    assert_learned_the_digits(output)
+    assert re.findall(r"397 samples, accuracy (\S+)", output) == re.findall(r"own accuracy: (\S+)", output)
+    assert (tmp_path / "reports/their_module/report.html").read_text(encoding="utf-8").count("data:image/webp") > 20
+
+
+def test_the_anomaly_detectors_threshold_is_a_distance(tmp_path):
+    pytest.importorskip("lightning")
+    output = in_this_process("anomaly_detector", tmp_path)
+    assert float(re.findall(r"a distance above (\S+)", output)[0]) > 5
+    assert min(map(float, re.findall(r"recall (\S+), precision (\S+)", output)[0])) > 0.7
+    assert (tmp_path / "reports" / "anomalies.html").exists()
 
 
 def test_torchrun(tmp_path):

@@ -149,9 +149,9 @@ def test_the_best_is_the_epoch_that_is_saved(options, epoch, tmp_path):
 
 
 def test_best_overrides_the_checkpoint_and_the_page_marks_both(tmp_path):
-    fit_with_losses(tmp_path, [pl.callbacks.ModelCheckpoint(tmp_path, monitor="val_loss")], best="f1")
-    assert best_on_page(tmp_path) == {by_epoch(f1_score, 1).argmax()} != {4}
-    assert [point["epoch"] for point in points(tmp_path) if point["saved"]] == [4]
+    fit_with_losses(tmp_path, [pl.callbacks.ModelCheckpoint(tmp_path, monitor="train_loss")], best="f1")
+    assert best_on_page(tmp_path) == {by_epoch(f1_score, 1).argmax()} != {5}
+    assert [point["epoch"] for point in points(tmp_path) if point["saved"]] == [5]
 
 
 @pytest.mark.parametrize("monitor", [None, "val_loss"])

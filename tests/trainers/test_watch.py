@@ -1,7 +1,9 @@
 """The callback hears what a module's own metric or loss is fed."""
 
 import copy
+import importlib
 import pickle
+import sys
 import warnings
 
 import numpy as np
@@ -328,6 +330,31 @@ def test_a_resumed_epoch_keeps_its_counts(tmp_path):
     trainer(ConfusionMatrixCallback(), saver).fit(Theirs(), data(), rows())
     trainer(callback := ConfusionMatrixCallback()).fit(Theirs(), data(), rows(), ckpt_path=tmp_path / "step=3.ckpt")
     assert callback.results["train"].counts.tolist() == matrix_of(slice(30))
+
+
+def test_from_yaml_alone(tmp_path, monkeypatch):
+    pytest.importorskip("jsonargparse")
+    cli = importlib.import_module(f"{pl.__name__}.cli")
+
+    class Configured(Theirs):
+        def __init__(self):
+            super().__init__()
+
+        def val_dataloader(self):
+            return rows()
+
+    (tmp_path / "run.yaml").write_text(f"""
+trainer:
+  logger: false
+  callbacks:
+    - class_path: torch_confmat.lightning.ConfusionMatrixCallback
+      init_args: {{class_names: [cat, dog, fox, owl], watch: {{val: val_metric}}, report_dir: {tmp_path / "reports"}}}
+""")
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    run = cli.LightningCLI(Configured, args=["validate", "--config", str(tmp_path / "run.yaml")]).trainer
+    [result] = [each.results["val"] for each in run.callbacks if isinstance(each, ConfusionMatrixCallback)]
+    assert (result.counts.tolist(), list(result.class_names)) == (matrix_of(), NAMES)
+    assert (tmp_path / "reports" / "report.html").exists()
 
 
 def test_a_tuned_threshold_and_a_best_score():

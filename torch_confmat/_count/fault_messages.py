@@ -114,6 +114,8 @@ def _explain(fault: int, values: Tensor, positions: str, rules: Rules) -> str:
         return (
             f"preds holds {_example(values)} at {positions}, but a probability lies in [0, 1]. If these "
             "are logits, pass from_logits=True."
+            + " For distances, margins and the like, pass raw_scores=True instead."
+            * (not rules.multiclass)
         )
     return f"weight holds {_example(values)} at {positions}. Weights must be finite and not negative."
 

@@ -37,7 +37,7 @@ def _bucket(score: Any, logits: bool, bits: int, grain: int, cap: int, edges: bo
         near = np.float32(min(score, np.float32(1) - score))
         distance = np.int32(0x3F00_0000 - max(np.float32(near).view(np.int32), np.int32(0)))
         size, negative = 512.0 * np.float64(distance) + (1.0 if near < 0 else 0.0), score < np.float32(0.5)
-    size = size if size < cap + 1 else np.float64(cap + 1)
+    size = size if size <= cap else cap * (1 + 2.0**-30)  # a float64 may not hold cap + 1
     size = size if size > 0 else 0.0
     even = np.float64(1 << grain + bits)  # below this the buckets are evenly spaced
     place = np.float64(size + (size if size > even else even)).view(np.int64) - np.float64(even).view(np.int64)

@@ -142,7 +142,7 @@ def render_changes(changes: Changes) -> str:
         return [number(before), number(after), number(change, signed=True)]
 
     columns = ["before", "after", "change"]
-    scores = {name: each for name, each in changes.scores.items() if name not in ("kappa_linear", "kappa_quadratic")}
+    scores = changes.scores
     parts: list[Block] = [Table([["score", *columns], *([name, *moved(*each)] for name, each in scores.items())])]
     if test := changes.test:
         outcome = (

@@ -20,6 +20,7 @@ _INSTEAD = {
     r"use MultilabelConfusionMetrics": "use torchmetrics' multilabel classes",
     r"For one score per (sample|position), use BinaryConfusionMetrics\(from_logits=\.\.\.\)\.": _ONE_SCORE,
     r"([Uu]se) ConfusionMetrics": r"\1 torchmetrics' multiclass classes",
+    r" For distances, margins and the like, pass raw_scores=True( instead)?\.": "",
     r" at class_dim;": " at axis 1;",
     r"Check num_labels and class_dim\.": "Check num_labels, and move the labels to axis 1.",
     r"Construct the metric with class_dim=-1 for .*": "Pass one score for each position of the target.",

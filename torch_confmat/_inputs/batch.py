@@ -31,6 +31,7 @@ class Rules:
     soft_targets: bool = field(default=False, kw_only=True)
     names: tuple[str, ...] | None = field(default=None, kw_only=True)
     zero_is_positive: bool = field(default=False, kw_only=True)  # then 0 and 1 change places as a batch is checked
+    raw_scores: bool = field(default=False, kw_only=True)  # then `from_logits` is True: they are as unbounded
     _constants: dict[Hashable, Tensor] = field(default_factory=dict, compare=False, init=False)
 
     def constant(
@@ -83,7 +84,8 @@ class Rules:
     @cached_property
     def cuts64(self) -> np.ndarray:
         """For each label, the value that a score must exceed to be positive."""
-        return cuts_of(np.broadcast_to(self.thresholds, self.layout.matrices), bool(self.from_logits))
+        thresholds = np.broadcast_to(self.thresholds, self.layout.matrices)
+        return cuts_of(thresholds, bool(self.from_logits), self.raw_scores)
 
     @cached_property
     def cuts32(self) -> np.ndarray:
@@ -95,16 +97,19 @@ class Rules:
         return self.constant("cuts", preds.device, lambda: self.cuts32, torch.float32)
 
 
-def cuts_of(thresholds: Any, from_logits: bool) -> np.ndarray:
+def cuts_of(thresholds: Any, from_logits: bool, raw_scores: bool) -> np.ndarray:
     """Thresholds in the units of the scores. A probability that is off by rounding does not exceed 1."""
     cuts = np.array(thresholds, np.float64)
+    if raw_scores:
+        return cuts
     with np.errstate(divide="ignore"):
         return np.log(cuts / (1 - cuts)) if from_logits else np.where(cuts == 1, np.inf, cuts)
 
 
 def rounded_down(values: np.ndarray) -> np.ndarray:
     """Rounds down to float32, so that `>` on float32 scores answers as it would in float64."""
-    narrow = values.astype(np.float32)
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
     return np.where(narrow > values, np.nextafter(narrow, np.float32(-np.inf)), narrow)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_confmat._common import devices
 from torch_confmat._common.devices import send
 from torch_confmat._common.layout import NO_CLASS
 from torch_confmat._inputs.batch import Batch, Rules, at_least_float32
@@ -205,6 +206,11 @@ def _one_score(preds: Tensor, target: Tensor, rules: Rules) -> Tensor:
     axis = _class_axis(preds, target, rules)
     if axis is None:
         return preds
+    if rules.raw_scores:
+        raise ValueError(
+            f"{_shapes(preds, target)}, which is a head of two. With raw_scores=True, pass the one score that the "
+            "threshold is for, such as the positive class's or the difference of the two."
+        )
     columns = at_least_float32(preds).unbind(axis)
     negative, positive = columns[::-1] if rules.zero_is_positive else columns
     # Times zero, so that a NaN in either column is seen.
@@ -215,8 +221,10 @@ def _decisions(preds: Tensor, target: Tensor, rules: Rules) -> tuple[Tensor, Ten
     if preds.dtype in FLOATS and rules.from_logits is None:
         raise ValueError(
             "Float preds could be logits or probabilities, and their values cannot tell which. Construct the metric "
-            "with from_logits=True or from_logits=False."
+            "with from_logits=True or from_logits=False. For distances, margins and the like, pass raw_scores=True."
         )
+    if rules.raw_scores and preds.dtype not in FLOATS and preds.dtype is not torch.bool:  # such as a count of bits
+        preds = preds.float() if devices.is_mps(preds.device) else preds.double()
     if rules.layout.kind == "binary":
         preds = _drop_unit_axis(_one_score(preds, target, rules), target.shape, rules)
         target = _drop_unit_axis(target, preds.shape, rules)

@@ -52,6 +52,7 @@ class Misreadings:
             if self._pass is not None:
                 self.end_pass()
             self._pass = pass_
+        self.logits.settled |= rules.raw_scores  # which may lie anywhere
         if rules.from_logits and batch.preds.dtype in FLOATS and not self.logits.settled:
             self.logits.add(batch, rules, on_host)
         if not self.one_hot.over:

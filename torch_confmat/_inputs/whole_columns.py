@@ -63,7 +63,9 @@ def read(preds: Any, target: Any, settings: Mapping[str, Any], binary: bool, pos
         preds = preds.astype(np.float64)
     if preds.ndim == 2 and preds.shape[1] == 1 and target.ndim == 1:
         preds = preds[:, 0]
-    one_score = soft or (binary and settings.get("from_logits") is not None)
+    if settings.get("raw_scores") and preds.dtype.kind in "iu":
+        preds = preds.astype(np.float64)
+    one_score = soft or (binary and (settings.get("from_logits") is not None or bool(settings.get("raw_scores"))))
     scored = preds.dtype.kind == "f" and (one_score or preds.shape != target.shape)
     axis = settings.get("class_dim") or 1
     width = preds.shape[axis] if scored and not binary and preds.ndim > 1 else None
@@ -134,7 +136,7 @@ def _labels(name: str, values: np.ndarray) -> Column:
     if not all(label is None or isinstance(label, int | str) for label in column.labels):
         raise ValueError(
             f"{name} holds fractions, which are no labels. Scores need an axis of classes, or task='binary' and "
-            "from_logits; soft targets need soft_targets='argmax'."
+            "from_logits or raw_scores=True; soft targets need soft_targets='argmax'."
         )
     return column
 

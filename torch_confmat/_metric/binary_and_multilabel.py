@@ -23,7 +23,10 @@ class BinaryConfusionMetrics(BaseConfusionMetrics[ScoresType]):
 
     Args:
         from_logits: Whether float `preds` are logits or probabilities. Integer and bool `preds` do not need it.
-        threshold: A probability, even with logits. Positive means strictly greater.
+        raw_scores: For scores that are neither, such as distances and margins. Higher means positive.
+        threshold: A probability, even with logits, and by default 0.5. Positive means strictly greater. With
+            `raw_scores` it is in their units. Without one, raw scores give only ranking scores, by default `auroc` and
+            `average_precision`, and the result stands at the threshold of the best F1.
         class_names: The names of classes 0 and 1.
         positive: The positive class, by name or index, if it is not class 1. A lone score is that class's, and a head
             of two stays in class order. A result lists the negative class first.
@@ -37,7 +40,8 @@ class BinaryConfusionMetrics(BaseConfusionMetrics[ScoresType]):
         self,
         *,
         from_logits: bool | None = None,
-        threshold: float = 0.5,
+        raw_scores: bool = False,
+        threshold: float | None = None,
         class_names: ClassNames | None = None,
         positive: ClassRef | None = None,
         scores: ScoresType = HEADLINE,  # type: ignore[assignment]
@@ -76,7 +80,8 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics[ScoresType]):
     Args:
         num_labels: May be left out if `class_names` is given.
         from_logits: Whether float `preds` are logits or probabilities. Integer and bool `preds` do not need it.
-        threshold: A probability for all labels, or one for each. Positive means strictly greater.
+        raw_scores: For scores that are neither, such as distances and margins. Higher means positive.
+        threshold: One for all labels, or one for each. It is read as in `BinaryConfusionMetrics`.
         class_names: The names of the labels.
         class_dim: The label axis of `preds` and `target`.
 
@@ -88,7 +93,8 @@ class MultilabelConfusionMetrics(BaseConfusionMetrics[ScoresType]):
         num_labels: int | None = None,
         *,
         from_logits: bool | None = None,
-        threshold: float | Sequence[float] | Any = 0.5,
+        raw_scores: bool = False,
+        threshold: float | Sequence[float] | Any = None,
         class_names: ClassNames | None = None,
         scores: ScoresType = HEADLINE,  # type: ignore[assignment]
         average: Average | None = "auto",

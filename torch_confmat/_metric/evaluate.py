@@ -36,6 +36,7 @@ class EvaluateOptions(TypedDict, total=False):
     exclude_from_average: Any
     keep_mistakes: int
     from_logits: bool | None
+    raw_scores: bool
     threshold: Any
     soft_targets: Literal["argmax"] | None
     curves: bool

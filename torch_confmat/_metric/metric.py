@@ -33,6 +33,7 @@ from torch_confmat._migrations import pickles
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._scores.arguments import NO_DATA, ScoreRef, Scores
 from torch_confmat._scores.notes import checked_values
+from torch_confmat._scores.thresholds import standing_somewhere
 from torch_confmat._steps import logging_slips
 from torch_confmat._steps.step import Step
 
@@ -156,7 +157,7 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
         if total.is_empty and reading.was_reset:
             self._counter.warn_of_nothing(reading, NO_DATA)
         assert total.record is not None
-        return ConfusionMatrix._of(total.record)
+        return ConfusionMatrix._of(standing_somewhere(total.record))
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "tuple[Figure, Any]":
         """`result().plot(ax)`. Given `val`, what `compute` returned, it plots those scores as torchmetrics does."""

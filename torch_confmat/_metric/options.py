@@ -51,6 +51,11 @@ def split(task: str, arguments: Mapping[str, Any]) -> tuple[Settings, dict[str, 
     kwargs = dict(arguments["kwargs"])
     for name in kwargs.keys() & _CALLED_OTHERWISE.keys():
         raise ValueError(f"{name}= is an argument of torchmetrics. Here, {_CALLED_OTHERWISE[name]}.")
+    if "raw_scores" in kwargs:
+        raise ValueError(
+            "raw_scores is for scores that a threshold decides. Use BinaryConfusionMetrics or "
+            "MultilabelConfusionMetrics, or pass evaluate task='binary'. The largest of several scores needs no word."
+        )
     return Settings.of_constructor(task, {"keep_mistakes": kwargs.pop("keep_mistakes", 0), **arguments}), kwargs
 
 
@@ -72,4 +77,5 @@ def described(metric: Any, task: str) -> str:
         given["scores"] = tuple(scores)
     defaults = {name: each.default for name, each in parameters.items()} | _OF_TORCHMETRICS
     defaults["average"] = "micro" if task == "entities" else "macro"
+    defaults["threshold"] = None if given.get("raw_scores") else 0.5
     return ", ".join(f"{name}={_SHORT.repr(value)}" for name, value in given.items() if value != defaults[name])

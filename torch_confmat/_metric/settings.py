@@ -22,7 +22,7 @@ from torch_confmat._scores.cells import Counts
 from torch_confmat._scores.custom import OwnRow, Score, row_of
 from torch_confmat._scores.of_sums import ScoresOfSums
 from torch_confmat._scores.parse_name import Name
-from torch_confmat._scores.record import OF_HARD_LABELS, Asked, Record
+from torch_confmat._scores.record import NO_PROBABILITIES, OF_HARD_LABELS, OF_PROBABILITIES, Asked, Record
 from torch_confmat._scores.score_table import AREAS, HEADLINE
 from torch_confmat._tallies import TALLIES
 from torch_confmat._tallies.base import Additive, Kind
@@ -40,7 +40,7 @@ OnInvalid = Literal["raise", "warn"]
 BackendName = Literal["auto", "bincount", "numba", "triton"]
 MAX_CLASS_KEYS = 100_000
 _MOST_TALLY_BYTES = 10**9
-_SWITCHES = ("weighted", "curves", "keep_samples", "strict", "ignore_empty", "drop_padding")
+_SWITCHES = ("raw_scores", "weighted", "curves", "keep_samples", "strict", "ignore_empty", "drop_padding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +62,7 @@ class Settings:
     exclude_from_average: Any = ()
     keep_mistakes: int = 0
     from_logits: bool | None = None
+    raw_scores: bool = False
     threshold: Any = None
     soft_targets: str | None = None
     curves: bool = False
@@ -83,6 +84,8 @@ class Settings:
         """Makes the settings from a constructor's arguments, by name."""
         given = {"num_classes": 2 if task == "binary" else given.get("num_labels"), **given}
         chosen = {field.name: given[field.name] for field in fields(cls) if field.name in given}
+        if chosen.get("raw_scores") and chosen["threshold"] is None and chosen["scores"] is HEADLINE:
+            chosen["scores"] = ("auroc", "average_precision")
         settings = cls(task=task, from_user=True, **chosen)
         names = settings.names.values()
         arguments.refuse_unclear_average(settings.empty, names, given["average"])
@@ -138,8 +141,9 @@ class Settings:
             raise ValueError(f"keep_mistakes must be from 0 to {MAX_MISTAKES:,}, but is {self.keep_mistakes:,}.")
         if abs(self.ignore_index or 0) >= 2**53:
             raise ValueError(f"ignore_index must be smaller than 2**53 in size, but is {self.ignore_index}.")
-        if self.task in ("binary", "multilabel"):
-            self._set(threshold=arguments.thresholds(self.threshold, self.layout.matrices))
+        if self.has_threshold and not self.lacks_threshold:
+            threshold = 0.5 if self.threshold is None else self.threshold
+            self._set(threshold=arguments.thresholds(threshold, self.layout.matrices, self.raw_scores))
         self._set(group_by=() if self.group_by is None else tuple(dict.fromkeys(listed(self.group_by, "group_by"))))
         if not all(isinstance(name, str) and name for name in self.group_by):
             raise TypeError("group_by names the groupings, such as 'patient'. The keys go to update(..., groups=).")
@@ -164,10 +168,14 @@ class Settings:
             raise ValueError("keep_mistakes needs one prediction per row. For multilabel, use keep_samples=True.")
         if self.ignore_empty and not self.group_by:
             raise ValueError("ignore_empty is for scores over groups. Pass group_by, such as 'sample' for each image.")
-        if any(kind.needs_from_logits for kind in self.needs) and self.from_logits is None:
+        if self.raw_scores:
+            self._refuse_what_raw_scores_lack()
+        elif any(kind.needs_from_logits for kind in self.needs) and self.from_logits is None:
             raise ValueError(
                 "Curves, calibration and losses need to know whether the scores are logits or probabilities. Construct "
                 "the metric with from_logits=True or from_logits=False."
+                + " For the curves of distances, margins and the like, pass raw_scores=True."
+                * self.has_threshold
             )
         if Curves in self.needs and self.num_classes > MAX_COLUMNS:
             instead = f"Or count the labels in blocks of up to {MAX_COLUMNS:,}, with a metric for each block."
@@ -197,6 +205,25 @@ class Settings:
                     f"{name.base} by group comes from kept samples. Pass keep_samples=True, and give `ids`."
                 )
 
+    def _refuse_what_raw_scores_lack(self) -> None:
+        if self.from_logits is not None:
+            raise ValueError("Raw scores are neither logits nor probabilities. Pass raw_scores=True or from_logits.")
+        if any(name.row.needs in OF_PROBABILITIES for name in self.names.values()):
+            raise ValueError(NO_PROBABILITIES)
+        if not self.lacks_threshold:
+            return
+        for name in self.names.values():
+            if name.row.needs is not Curves:
+                raise ValueError(
+                    f"{name.text} needs a threshold, and raw scores have none by default. Pass threshold= in the "
+                    "scores' own units, or ask only for ranking scores such as 'auroc'."
+                )
+        if (self.keep_mistakes or self.group_by) and not self.keep_samples:
+            raise ValueError(
+                "Without a threshold, it is not known yet which rows are mistakes, or what a group's counts are. Pass "
+                "threshold=, or keep_samples=True with `ids`."
+            )
+
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -215,6 +242,15 @@ class Settings:
     def reads_like(self, other: "Settings") -> bool:
         """Whether both check and count a batch in the same way."""
         return (self.rules, self.backend) == (other.rules, other.backend)
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether its task decides by one."""
+        return self.task in ("binary", "multilabel")
+
+    @property
+    def lacks_threshold(self) -> bool:
+        return self.raw_scores and self.threshold is None
 
     @property
     def takes_ids(self) -> bool:
@@ -258,11 +294,12 @@ class Settings:
             1 - ignore if swapped and ignore is not None and ignore in (0, 1) else ignore,
             self.class_dim,
             self.weighted,
-            self.from_logits,
-            self.threshold or (),
+            self.raw_scores or self.from_logits,
+            (0.0,) if self.lacks_threshold else self.threshold or (),  # `result` counts again at a better one
             soft_targets=bool(self.soft_targets),
             names=self.tag_names or self.class_names,
             zero_is_positive=swapped,
+            raw_scores=self.raw_scores,
         )
 
     @cached_property
@@ -321,7 +358,7 @@ class Settings:
         switches = {
             Mistakes: self.keep_mistakes,
             Curves: self.curves,
-            Calibration: self.curves,
+            Calibration: self.curves and not self.raw_scores,
             Groupings: self.group_by,
             Samples: self.keep_samples,
             SpanErrors: self.task == "entities",
@@ -394,7 +431,8 @@ class Settings:
         asked = Asked(
             tuple((key, name.text) for key, name in self.names.items()), self.average, own, self.ignore_empty, soft
         )
-        threshold = None if self.from_logits is None else self.threshold  # labels were not counted at any
+        asked = asked._replace(raw_scores=self.raw_scores)
+        threshold = None if self.rules.from_logits is None else self.threshold  # labels were not counted at any
         names = self.rules.classes.all_names[::-1] if self.positive == 0 else self.class_names
         return Record(counts, names, self.policy, threshold=threshold, asked=asked)
 

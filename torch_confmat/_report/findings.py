@@ -66,14 +66,30 @@ def _errors_inflation(record: Record) -> float:
     return _inflation(record, lambda cells: ~cells.right, lambda cells: cells.values > 0)
 
 
+def occurring(record: Record) -> np.ndarray:
+    """Flags the classes that are ever a target, and that the averages hold. A binary result has both of its own."""
+    scorer = record.scorer
+    return (scorer.seen if record.layout.kind == "binary" else scorer.averaged) & (scorer.classes.support > 0)
+
+
+def score_of_classes(record: Record) -> str:
+    """Two classes share all their errors, so they go by recall."""
+    return "recall" if record.layout.size == 2 and not record.multilabel else "f1"
+
+
 def weak_class(record: Record) -> int | None:
-    """Finds a class with a clearly lower F1. Two classes share all their errors, so they go by recall."""
-    sums, seen, two = record.scorer.classes, record.scorer.seen, record.layout.side == 2 and not record.multilabel
-    bad = (sums.fn if two else sums.fn + sums.fp) * seen
-    z = _against_the_rest(bad, bad + sums.tp * seen)
-    for index in record.worst_classes(_CANDIDATES).tolist():
-        if not record.multilabel and sums.support[index] == 0:
-            continue  # it is never a target, so the fault lies with the classes that are taken for it
+    """Finds a class that does clearly worse than the others that occur.
+
+    One that is never a target is no candidate: the fault lies with the classes that are taken for it.
+    """
+    sums, among, two = record.scorer.classes, occurring(record), score_of_classes(record) == "recall"
+    if among.sum() < 2:
+        return None
+    bad = (sums.fn if two else sums.fn + sums.fp) * among
+    z = _against_the_rest(bad, bad + sums.tp * among)
+    values, places = record.score(score_of_classes(record), None), np.flatnonzero(among)
+    below_the_rest = places[values[places] < values[places].mean() - 1e-12]
+    for index in below_the_rest[np.lexsort((-bad[below_the_rest], values[below_the_rest]))][:_CANDIDATES].tolist():
 
         def trials(cells: Counts, index: int = index) -> np.ndarray:
             if record.multilabel:
@@ -81,7 +97,7 @@ def weak_class(record: Record) -> int | None:
             return (cells.actual == index) | (cells.predicted == index) & (not two)
 
         inflation = _inflation(record, lambda cells, trials=trials: trials(cells) & ~cells.right, trials)  # type: ignore[misc]
-        if _beyond_chance(z[index] / math.sqrt(inflation), int(seen.sum())):
+        if _beyond_chance(z[index] / math.sqrt(inflation), len(places)):
             return index
     return None
 
@@ -145,7 +161,7 @@ def _better_for(record: Record, label: int, name: Name, inflation: float, labels
     ladder = Ladder(kept, ranking.levels(kept, label))
     thresholds = ladder.stops(300)
     if kept.exact:  # one that can be typed
-        thresholds = np.array([float(f"{each:.3g}") if each < 0.99 else each for each in thresholds.tolist()])
+        thresholds = np.array([_shortened(each, ladder) for each in thresholds.tolist()])
     now = record.block(np.array([label]) if record.multilabel else np.arange(2)).ravel().astype(np.float64)
     sign = 1 if name.higher_is_better else -1
 
@@ -163,6 +179,13 @@ def _better_for(record: Record, label: int, name: Name, inflation: float, labels
     if not (gain >= _LEAST_GAIN and error > 0 and _beyond_chance(gain / error, _THRESHOLDS_AS_TESTS * labels)):
         return None
     return BetterThreshold(label, float(thresholds[best]), name, sign * before, sign * values[best])
+
+
+def _shortened(threshold: float, ladder: Ladder) -> float:
+    if not ladder.of_raw_scores:
+        return float(f"{threshold:.3g}") if threshold < 0.99 else threshold
+    shorter = (float(f"{threshold:.{digits}g}") for digits in range(3, 18))
+    return next(each for each in shorter if ladder.splits_at(each) == ladder.splits_at(threshold))
 
 
 class Confidence(NamedTuple):
@@ -201,7 +224,7 @@ def _of_the_likelier_answer(
     if Curves in record.parts:
         levels = pooled_levels(scorer) if of is None else class_levels(scorer, of)
         kept, sizes = record.part(Curves), levels.positives + levels.negatives
-        low, high = (ranking.as_probability(kept, each).clip(0, 1) for each in ranking.ends(kept, levels.keys))
+        low, high = (ranking.as_threshold(kept, each).clip(0, 1) for each in ranking.ends(kept, levels.keys))
         sure = np.maximum([low, high], [1 - low, 1 - high])
         right = np.where(low + high > 1, levels.positives, levels.negatives).sum()
         return (float(sure.min(0) @ sizes / total), float(sure.max(0) @ sizes / total)), float(right / total)

@@ -39,6 +39,7 @@ _OPTIONAL: dict[str, Any] = {
     "ignore_empty": False,
     "soft_targets": False,
     "made_by": "metric",
+    "raw_scores": False,
 }
 
 
@@ -82,6 +83,7 @@ def document(record: Record) -> dict[str, Any]:
         "ignore_empty": record.asked.ignore_empty,
         "soft_targets": record.asked.soft_targets,
         "made_by": record.asked.made_by,
+        "raw_scores": record.asked.raw_scores,
     }
     return {
         "format": FORMAT,
@@ -196,10 +198,9 @@ def _decode(document: dict[str, Any]) -> Record:
     parts = tally_format.load(document, arrays, np.stack([index, values]), layout)
 
     threshold = None if get("threshold", list, null) is None else tuple(map(float, items("threshold", int, float)))
-    _expect(
-        threshold is None or (len(threshold) in (1, layout.matrices) and all(0 <= t <= 1 for t in threshold)),
-        "threshold",
-    )
+    raw_scores = get("raw_scores", bool)
+    _expect(threshold is None or len(threshold) in (1, layout.matrices), "threshold")
+    _expect(all(math.isfinite(each) if raw_scores else 0 <= each <= 1 for each in threshold or ()), "threshold")
     counts, texts, topics = Counts(layout, index, values), items("remarks", str), items("remark_topics", list)
     _expect(len(topics) in (0, len(texts)) and all(type(t) is str for each in topics for t in each), "remark_topics")
     remarks = tuple(map(Remark, texts, map(tuple, topics))) if topics else with_topics(texts)
@@ -212,6 +213,7 @@ def _decode(document: dict[str, Any]) -> Record:
         get("ignore_empty", bool),
         get("soft_targets", bool),
         get("made_by", str),
+        raw_scores,
     )
     record = Record(counts, names, policy, invalid, get("grouped", bool), parts, threshold, asked, remarks)
     record.asked_names()  # refuses any that is no score

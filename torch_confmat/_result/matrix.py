@@ -188,7 +188,9 @@ class ConfusionMatrix:
         return public(np.zeros_like(value(record, parsed)))
 
     def curve(self, kind: Literal["roc", "pr", "calibration"], of: ClassRef | None = None) -> curve_points.Curve:
-        """A named tuple of tensors, with thresholds as probabilities. Without `of`, all classes or labels are pooled.
+        """A named tuple of tensors. Without `of`, all classes or labels are pooled.
+
+        Its thresholds are probabilities, or with `raw_scores` in the scores' own units.
 
         >>> from torch_confmat import evaluate
         >>> result = evaluate(preds=[0.2, 0.4, 0.9], target=[0, 1, 1], task="binary", from_logits=False, curves=True)
@@ -198,7 +200,7 @@ class ConfusionMatrix:
         return curve_points.curve(self._record.scorer, kind, arguments.which(self._record, of), torch.from_numpy)
 
     def best_threshold(self, score: ScoreRef = "f1", *, at_least: Mapping[Any, float] | None = None) -> Any:
-        """The probability at which `score` is best while each score in `at_least` reaches its floor.
+        """The threshold at which `score` is best while each score in `at_least` reaches its floor.
 
         It lies between two scores that were seen. For multilabel it is a tensor with one for each label.
 
@@ -213,7 +215,9 @@ class ConfusionMatrix:
 
     def at_threshold(self, threshold: Any) -> "ConfusionMatrix":
         """The result that a metric with this threshold, or one for each label, would have given."""
-        return self._of(thresholds.moved(self._record, arguments.thresholds(threshold, self._record.layout.matrices)))
+        record = self._record
+        wanted = arguments.thresholds(threshold, record.layout.matrices, record.asked.raw_scores)
+        return self._of(thresholds.moved(record, wanted))
 
     def by(self, grouping: str) -> Groups:
         """A result for each group, from a metric with `group_by`.
@@ -295,7 +299,9 @@ class ConfusionMatrix:
         return [Mistake(key, *record.cell_names(cell), margin) for key, cell, margin in kept.entries if wanted(cell)]
 
     def compare(self, other: "ConfusionMatrix", k: int = 5, average: Average = "auto") -> Comparison:
-        """What changed since `other`: every score, and the `k` classes and confusions that moved most each way.
+        """What changed since `other`: the scores, and the `k` classes and confusions that moved most each way.
+
+        `scores` lists those that were asked for. Any other score of the counts can be looked up in it by name.
 
         >>> before, after = ConfusionMatrix([[2, 2], [0, 4]]), ConfusionMatrix([[4, 0], [0, 4]])
         >>> after.compare(before).scores["accuracy"]

@@ -11,14 +11,13 @@ from torch_confmat._common.files import write_atomically
 from torch_confmat._migrations import history_in_page, pictures_in_page
 from torch_confmat._report import page
 from torch_confmat._report.data.frame import class_sums, frame
-from torch_confmat._report.data.pictures import NOTHING_TO_SHOW, Gallery, Pictures, has_ids
+from torch_confmat._report.data.pictures import Gallery, Pictures, has_ids, nothing_to_show
 from torch_confmat._result import json_format
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
 from torch_confmat._run_folder.best import Moment
 from torch_confmat._run_folder.evaluations import Evaluation, Folder, Lineage, thinned
 from torch_confmat._run_folder.run_order import RunOrder, as_moment
 from torch_confmat._scores.record import Record
-from torch_confmat._tallies.mistakes import Mistakes
 
 MAX_BYTES = 4_000_000  # of the frames that may be dropped
 MAX_BYTES_OF_SUMS = 32_000_000
@@ -95,7 +94,7 @@ class History:
             return None
         if not has_ids(record):
             if series != "train":  # whose loader shuffles as a rule
-                warnings.warn(f"{series}: {record.why_left_out(Mistakes) or NOTHING_TO_SHOW}", stacklevel=2)
+                warnings.warn(f"{series}: {nothing_to_show(record)}", stacklevel=2)
             return None
         return self._galleries.setdefault(series, Gallery(show))
 

@@ -97,15 +97,18 @@ def refuse_unclear_average(record: Record, names: Collection[Name], average: str
         )
 
 
-def thresholds(given: Any, labels: int) -> tuple[float, ...]:
+def thresholds(given: Any, labels: int, raw_scores: bool) -> tuple[float, ...]:
     """One for all labels, or one for each."""
     values = to_tensor("threshold", given).cpu().double()
     if values.shape not in ((), (1,), (labels,)):
         raise ValueError(f"threshold has shape {tuple(values.shape)}. Give one number, or one per label ({labels}).")
+    if raw_scores and not values.isfinite().all():
+        raise ValueError(f"threshold must be a finite number, but is {values[~values.isfinite()][0].item()}.")
     outside = values[~((values >= 0) & (values <= 1))]
-    if len(outside):
+    if len(outside) and not raw_scores:
         raise ValueError(
-            f"threshold is a probability in [0, 1], even with from_logits=True, but is {outside[0].item()}."
+            f"threshold is a probability in [0, 1], even with from_logits=True, but is {outside[0].item()}. For one in "
+            "the units of distances, margins and the like, count with raw_scores=True."
         )
     return tuple(values.reshape(-1).tolist())
 

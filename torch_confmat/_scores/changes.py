@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from torch_confmat._tallies.row_facts import NotKept
 
 NO_TEST = (
     "No change is marked significant: on the same samples that depends on which ones changed, and two matrices do not "
-    "say. Count both with keep_samples=True for a paired test."
+    "say. A paired test needs both counted by ConfusionMetrics or its like, with keep_samples=True."
 )
 
 
@@ -78,6 +79,17 @@ class ConfusionChange(NamedTuple):
         return not math.isclose(self.scaled, self.before, rel_tol=1e-9, abs_tol=1e-9 * self.after)
 
 
+class AskedScores(dict[str, ScoreChange]):
+    """Lists the scores that were asked for. The other scores of the counts can be looked up by name."""
+
+    def __init__(self, listed: Mapping[str, ScoreChange], every: Mapping[str, ScoreChange] | None = None) -> None:
+        super().__init__(listed)
+        self._every = every or {}
+
+    def __missing__(self, name: str) -> ScoreChange:
+        return self._every[name]
+
+
 @dataclass(frozen=True)
 class Changes:
     scores: dict[str, ScoreChange]
@@ -105,6 +117,7 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
         raise ValueError("Cannot compare counts of entities with counts of samples or tokens.")
     before = scored_like(before, after)
     asked = _asked_of_parts(before, after)
+    listed = [*(name.text for name in after.asked_names().values()), *asked]
     if after.layout.sparse and (before.layout, before.names) == (after.layout, after.names):
         before, after = _seen_only(before, after)
     old_names, new_names = before.all_names(), after.all_names()
@@ -130,7 +143,8 @@ def changes(before: Record, after: Record, k: int, average: str) -> Changes:
         notes.append("The classes are in another order, which by itself changes the linear and quadratic kappa.")
 
     pairs = {name: (before.score(name, average), after.score(name, average)) for name in of_counts(after.policy)}
-    scores = {name: ScoreChange(float(a), float(b), float(b - a)) for name, (a, b) in (pairs | asked).items()}
+    every = {name: ScoreChange(float(a), float(b), float(b - a)) for name, (a, b) in (pairs | asked).items()}
+    scores = AskedScores({name: every[name] for name in listed if name in every}, every)
     was_f1, now_f1 = before.score("f1", None)[old], after.score("f1", None)[new]
 
     def classes(sign: int) -> list[ClassChange]:
@@ -158,7 +172,7 @@ def _asked_of_parts(before: Record, after: Record) -> dict[str, tuple[np.ndarray
     found = {}
     asked = list(after.asked_names().values())
     for name in (*asked, *filter(None, (over_folds(after, each) for each in asked))):
-        if name.grouping or name.base not in of_counts(after.policy):
+        if name.text not in of_counts(after.policy):
             with contextlib.suppress(NotKept):
                 found[name.text] = value(before, before.own_version(name)), value(after, name)
     return found

@@ -55,7 +55,9 @@ def curve(scorer: Scorer, kind: str, of: int | None, convert: Callable[[np.ndarr
 def of_levels(scorer: Scorer, kind: str, levels: ranking.Levels, mirrored: bool = False) -> Curve:
     curves = scorer.part(Curves)
     low, high = ranking.ends(curves, levels.keys)
-    thresholds = 1 - ranking.as_probability(curves, high) if mirrored else ranking.as_probability(curves, low)
+    thresholds = ranking.as_threshold(curves, high if mirrored else low)
+    if mirrored:  # the negative class's own score
+        thresholds = -thresholds if curves.raw_scores else 1 - thresholds
     hits, alarms = (np.append(each, 0) for each in levels.at_or_above())
     if kind == "pr":
         return PrecisionRecallCurve(divide(hits, hits + alarms, 1), divide(hits, hits[0]), thresholds)

@@ -135,8 +135,9 @@ def ends(curves: Curves, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (keys.astype(np.float64),) * 2 if curves.exact else curves.grid.ends(keys)
 
 
-def as_probability(curves: Curves, scores: np.ndarray) -> np.ndarray:
-    if not curves.grid.logits:
+def as_threshold(curves: Curves, scores: np.ndarray) -> np.ndarray:
+    """In the units that thresholds are given in: probabilities, or those of raw scores."""
+    if curves.raw_scores or not curves.grid.logits:
         return scores
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-scores))

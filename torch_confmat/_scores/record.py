@@ -18,6 +18,7 @@ from torch_confmat._scores.custom import OwnRow
 from torch_confmat._scores.parse_name import Name
 from torch_confmat._scores.score_table import HEADLINE, SCORES, ratio
 from torch_confmat._tallies.base import Kind, P, Parts
+from torch_confmat._tallies.calibration import Calibration
 from torch_confmat._tallies.losses import Brier, LogLoss
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.per_group import Groupings
@@ -31,6 +32,11 @@ OF_HARD_LABELS = (
     "would be that of the hard labels that soft_targets makes, not of the soft targets. For that, leave "
     "soft_targets out and pass the hard labels; for theirs, log your own loss."
 )
+OF_PROBABILITIES = (Calibration, LogLoss, Brier)
+NO_PROBABILITIES = (
+    "Calibration and losses are of probabilities, and raw scores are none. If the scores are logits or probabilities, "
+    "count with from_logits in place of raw_scores."
+)
 
 
 class Asked(NamedTuple):
@@ -42,6 +48,7 @@ class Asked(NamedTuple):
     ignore_empty: bool = False  # for scores over groups
     soft_targets: bool = False
     made_by: Literal["metric", "evaluate", "fuse"] = "metric"
+    raw_scores: bool = False
 
     def how_to_keep(self, arguments: str, with_ids: bool = False) -> str:
         """The advice for a question that needs more than was kept, in the terms of whatever counted."""
@@ -204,6 +211,8 @@ class Record:
             if not isinstance(name, str) or by_key.get(name, name) == name:
                 raise
             parsed = parse_name.parse(by_key[name], average, self.layout, self.policy, own)
+        if self.asked.raw_scores and parsed.row.needs in OF_PROBABILITIES:
+            raise NotKept(NO_PROBABILITIES)
         if self.asked.soft_targets and parsed.row.needs in (LogLoss, Brier):
             raise NotKept(f"{parsed.base} {OF_HARD_LABELS}")
         return parsed._replace(ignore_empty=True) if self.asked.ignore_empty else parsed
@@ -291,6 +300,8 @@ class Record:
 
 
 def _find(parts: Parts, remarks: tuple[Remark, ...], kind: type[P], asked: Asked = Asked()) -> P:  # noqa: B008
+    if asked.raw_scores and kind in OF_PROBABILITIES:
+        raise NotKept(NO_PROBABILITIES)
     if (part := find(parts, kind)) is not None:
         return part
     raise NotKept(

@@ -118,9 +118,9 @@ class Units:
             try:
                 self._known[Samples, kind] = kind.of(self.record.part(Samples).rows())
             except NotKept:
+                how = self.record.asked.how_to_keep(f"keep_samples=True and {kind.asked_by}", with_ids=True)
                 raise NotKept(
-                    f"This needs the {kind.called} of each row, which the result lacks. Construct the metric with "
-                    f"keep_samples=True and {kind.asked_by}, and give update `ids`. With several classes or labels, "
-                    f"samples keep up to {MAX_EXACT:,} scores."
+                    f"This needs the {kind.called} of each row, which the result lacks. {how} With several classes or "
+                    f"labels, samples keep up to {MAX_EXACT:,} scores."
                 ) from None
         return self._known[Samples, kind]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,19 @@ class Ladder:
     """One label's levels, as the ways to split them. Split n leaves the n lowest levels negative."""
 
     def __init__(self, curves: Curves, levels: ranking.Levels) -> None:
-        self._curves, self.levels, self.of_logits = curves, levels, curves.from_logits
+        self._curves, self.levels = curves, levels
+        self.of_logits, self.of_raw_scores = curves.from_logits, curves.raw_scores
         self.low, self.high = ranking.ends(curves, levels.keys)
 
+    def _cuts(self, thresholds: Any) -> np.ndarray:
+        return cuts_of(thresholds, self._curves.from_logits, self._curves.raw_scores)
+
     def splits_at(self, thresholds: Any) -> Any:
-        return self.high.searchsorted(cuts_of(thresholds, self.of_logits), "right")
+        return self.high.searchsorted(self._cuts(thresholds), "right")
 
     def split_at(self, threshold: float) -> int | None:
         """Gives how many levels lie at or below a threshold, or None if it falls within a bucket."""
-        cut, split = cuts_of(threshold, self.of_logits), int(self.splits_at(threshold))
+        cut, split = self._cuts(threshold), int(self.splits_at(threshold))
         return None if split < len(self.low) and self.low[split] <= cut else split
 
     def choices(self) -> tuple[np.ndarray, np.ndarray]:
@@ -47,21 +52,29 @@ class Ladder:
         if not len(keys):
             return keys.astype(np.int64), np.empty(0)
         if curves.exact:
-            outer = (low[0] - 2, high[-1] + 2) if curves.from_logits else (0, 1)
+            room = self._room_beyond_the_ends()
+            outer = (low[0] - room, high[-1] + room) if curves.from_logits else (0, 1)
             below, above = np.append(outer[0], high), np.append(low, outer[1])
             with np.errstate(invalid="ignore"):  # beside an infinite logit
-                cuts = (np.where(np.isinf(below), above - 2, below) + np.where(np.isinf(above), below + 2, above)) / 2
+                ends = np.where(np.isinf(below), above - room, below), np.where(np.isinf(above), below + room, above)
+                cuts = (ends[0] + ends[1]) / 2
             cuts = np.where(np.isinf(below) & np.isinf(above), 0, cuts)
         else:  # on the edge of a bucket, so that it is exact for other results too
             last = (np.append(keys[0] - 2, keys) + np.append(keys, keys[-1] + 1)) // 2
             last = last.clip(0, curves.grid.count_ - 2)
             cuts = (curves.grid.ends(last)[1] + curves.grid.ends(last + 1)[0]) / 2
-        thresholds = ranking.as_probability(curves, cuts)
+        thresholds = ranking.as_threshold(curves, cuts)
         with np.errstate(invalid="ignore"):
-            cuts = cuts_of(thresholds, curves.from_logits)  # as a metric would have them
+            cuts = self._cuts(thresholds)  # as a metric would have them
             sound = np.append(True, high < cuts[1:]) & np.append(cuts[:-1] < low, True)
-        splits = np.flatnonzero(sound & (thresholds >= 0) & (thresholds <= 1))
-        return splits, thresholds[splits]
+        sound &= np.isfinite(thresholds) if curves.raw_scores else (thresholds >= 0) & (thresholds <= 1)
+        return np.flatnonzero(sound), thresholds[sound]
+
+    def _room_beyond_the_ends(self) -> float:
+        finite = self.low[np.isfinite(self.low)]
+        if not self.of_raw_scores or not len(finite):
+            return 2.0
+        return float(max(np.ptp(finite) / 50, np.abs(finite).max() / 10**6)) or 2.0
 
     def stops(self, count: int) -> np.ndarray:
         """About this many of the thresholds, evenly spread along the curves."""
@@ -87,8 +100,11 @@ def check_tunable(name: Name) -> None:
         )
 
 
-def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray:
-    """Finds each label's best threshold. A micro average ties the labels together, so it gets one for all."""
+def best(record: Record, name: Name, floors: Mapping[Name, float], must_be_best: bool = True) -> np.ndarray:
+    """Finds each label's best threshold. A micro average ties the labels together, so it gets one for all.
+
+    With `must_be_best`, it raises if a cut that no threshold can make would do better.
+    """
     curves, labels = curves_of(record), record.layout.matrices
     for each in (name, *floors):
         check_tunable(each)
@@ -97,19 +113,24 @@ def best(record: Record, name: Name, floors: Mapping[Name, float]) -> np.ndarray
     counted = np.broadcast_to(record.threshold or 0.5, labels)
     if record.multilabel and any(isinstance(each.row, OwnRow) for each in (name, *floors)):
         return np.full(labels, _best_for_all_labels(record, name, floors))
+    search = partial(_best, record, name, floors, must_be_best)
     if name.average == "micro":
-        return np.full(
-            labels, _best(record, Ladder(curves, pooled_levels(record.scorer)), name, floors, counted[0], "")
-        )
+        return np.full(labels, search(Ladder(curves, pooled_levels(record.scorer)), counted[0], ""))
     found = []
     for label in range(labels):
         whose = f" for {record.name(label)!r}" if record.multilabel else ""
-        found.append(_best(record, Ladder(curves, ranking.levels(curves, label)), name, floors, counted[label], whose))
+        found.append(search(Ladder(curves, ranking.levels(curves, label)), counted[label], whose))
     return np.array(found)
 
 
 def _best(
-    record: Record, ladder: Ladder, name: Name, floors: Mapping[Name, float], counted: float, whose: str
+    record: Record,
+    name: Name,
+    floors: Mapping[Name, float],
+    must_be_best: bool,
+    ladder: Ladder,
+    counted: float,
+    whose: str,
 ) -> float:
     rows = [name.row, SCORES["accuracy"], *(floor.row for floor in floors)]
     values, accuracy, *limited = at_each_split(rows, ladder.levels.cells(), record.policy.beta)
@@ -123,7 +144,7 @@ def _best(
         now = ladder.split_at(counted)  # with one kind of answer only, move only for a better score
         if now is None or not allowed[now] or merit[now] >= top:
             return counted
-    if merit.max() > top + 1e-12:
+    if must_be_best and merit.max() > top + 1e-12:
         raise ValueError(_unreachable(ladder, name, whose, float(values[merit.argmax()]), int(merit.argmax())))
     if top == -np.inf and not allowed[splits].any():
         wanted = " and ".join(f"{each.text} >= {floor:g}" for each, floor in floors.items())
@@ -152,6 +173,11 @@ def _best_for_all_labels(record: Record, name: Name, floors: Mapping[Name, float
 
 def _unreachable(ladder: Ladder, name: Name, whose: str, best: float, split: int) -> str:
     found = f"{name.text}{whose} would reach {best:.4g}"
+    if ladder.of_raw_scores:
+        return (
+            f"{found} at a cut that no finite threshold can make: beside an infinite score, or between two that are "
+            "neighbouring floats. Clip the scores to a finite range, or round them."
+        )
     if not ladder.of_logits:
         return (
             f"{found} at a cut that no threshold in [0, 1] can make: a score must exceed the threshold, so a "
@@ -160,7 +186,22 @@ def _unreachable(ladder: Ladder, name: Name, whose: str, best: float, split: int
     near = np.nan_to_num(ladder.low[min(split, len(ladder.low) - 1)], posinf=ladder.high[split - 1], neginf=0)
     return (
         f"{found} at a cut near {near:.7g}, where logits are so large that their probabilities are the same float. "
-        f"Count the scores minus {near:.7g} in their place, which keeps their order."
+        f"If they are no logits, pass raw_scores=True. Or count the scores minus {near:.7g} in their place, which "
+        "keeps their order."
+    )
+
+
+def standing_somewhere(record: Record) -> Record:
+    """Raw scores may be counted without a threshold. Their result then stands at that of the best F1."""
+    if not record.asked.raw_scores or record.threshold is not None or record.total == 0:
+        return record
+    curves = record.part(Curves)
+    above_all = Ladder(curves, pooled_levels(record.scorer)).choices()[1][-1]  # for a label that is never true
+    found = best(replace(record, threshold=(float(above_all),)), record.parse("f1"), {}, must_be_best=False)
+    return moved(record, tuple(found.tolist())).remarking(
+        "No threshold was given, so the counts stand at the one with the best F1. It was chosen on this data, which "
+        "flatters them.",
+        THRESHOLD,
     )
 
 

@@ -66,13 +66,21 @@ class Grid(NamedTuple):
 
 
 @functools.cache
-def grid_for(columns: int, logits: bool) -> Grid:
-    """The finest that fits. A few columns can afford logits from 2^-17 to 2^14; many get those up to 96."""
+def grid_for(columns: int, logits: bool, raw_scores: bool = False) -> Grid:
+    """The finest that fits. A few columns can afford logits from 2^-17 to 2^14; many get those up to 96.
+
+    Raw scores have no usual size, so any number of columns get those from 2^-16 to 2^29. They may lie close together
+    far from zero, so a single column of them gets a finer grid, of 96 MB.
+    """
 
     def grid(bits: int, edges: bool) -> Grid:
         grain, cap, last = (15 - bits, 1 << 46, 32 << bits) if edges else (32 - bits, 3 << 37, 15 << bits - 1)
+        if raw_scores:
+            grain, cap, last = 16 - bits, 1 << 61, 46 << bits
         middle = 2 * last + 1 if edges else last
         return Grid(logits, bits, grain, cap, edges, middle, 2 * middle + 2)
 
+    if raw_scores and columns == 1:
+        return grid(15, True)
     choices = [grid(bits, True) for bits in range(14, 10, -1)] + [grid(bits, False) for bits in range(14, 0, -1)]
     return next(choice for choice in choices if 2 * columns * choice.count_ < _MOST_SLOTS)

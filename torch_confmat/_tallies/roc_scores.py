@@ -35,7 +35,7 @@ _CHUNK = 1 << 18
 
 
 def _grid(rules: Rules) -> Grid:
-    return grid_for(rules.scores_a_position, bool(rules.from_logits) and not rules.multiclass)
+    return grid_for(rules.scores_a_position, bool(rules.from_logits) and not rules.multiclass, rules.raw_scores)
 
 
 def _ranked(rows: Rows) -> Tensor:
@@ -47,7 +47,7 @@ class Curves(Tabled):
     """Either `scores` are kept, or `slots` and `sums`: the occupied ones of a (columns, 2, buckets) table."""
 
     name = called = "curves"
-    setting = "curves, the ranking scores or from_logits"
+    setting = "curves, the ranking scores, raw_scores or from_logits"
     asked_by = "curves=True, or 'auroc' or 'average_precision' among its scores"
     any_threshold = needs_from_logits = True
 
@@ -60,9 +60,12 @@ class Curves(Tabled):
     slots: np.ndarray | None = None
     sums: np.ndarray | None = None
     cache: dict[Any, Any] = field(default_factory=dict)  # for what the statistics derive from `scores` alone
+    raw_scores: bool = field(default=False, kw_only=True)
 
     @staticmethod
     def identity(request: Request) -> Any:
+        if request.rules.raw_scores:
+            return "raw scores"
         return "logits" if request.rules.from_logits else "probabilities"
 
     @classmethod
@@ -75,7 +78,7 @@ class Curves(Tabled):
 
     @property
     def grid(self) -> Grid:
-        return grid_for(self.columns, self.from_logits and not self.multiclass)
+        return grid_for(self.columns, self.from_logits and not self.multiclass, self.raw_scores)
 
     # Every score
 
@@ -92,13 +95,15 @@ class Curves(Tabled):
             if not rules.multiclass:
                 columns[0], mask = np.where(mask, columns[0], 0), mask.any(1)
             columns = [column if column is None else column[mask] for column in columns]
-        return cls(rules.scores_a_position, rules.multiclass, bool(rules.from_logits), *columns)
+        form = rules.scores_a_position, rules.multiclass, bool(rules.from_logits)
+        return cls(*form, *columns, raw_scores=rules.raw_scores)
 
     def rows(self, span: slice = slice(None)) -> Rows:
         if self.scores is None or self.actual is None:
             raise NotKept("The scores are in buckets.")
         layout = Layout("multiclass" if self.multiclass else "multilabel", self.columns)
-        rules = Rules(layout, weighted=self.weights is not None, from_logits=self.from_logits)
+        weighted = self.weights is not None
+        rules = Rules(layout, weighted=weighted, from_logits=self.from_logits, raw_scores=self.raw_scores)
         kept = {"scores": self.scores, "truth": self.actual, "weights": self.weights}
         columns = {name: torch.from_numpy(column[span]) for name, column in kept.items() if column is not None}
         return Rows(Request(rules), len(columns["truth"]), columns)
@@ -172,7 +177,7 @@ class Curves(Tabled):
     def from_table(cls, table: np.ndarray, request: Request) -> "Curves":
         rules, (places, sums) = request.rules, occupied(table[1:])
         form = rules.scores_a_position, rules.multiclass, bool(rules.from_logits)
-        return cls(*form, slots=places.astype(np.int32), sums=sums)
+        return cls(*form, slots=places.astype(np.int32), sums=sums, raw_scores=rules.raw_scores)
 
     def in_buckets(self) -> "Curves":
         if not self.exact:
@@ -184,6 +189,8 @@ class Curves(Tabled):
     # Both
 
     def merge(self, other: "Curves") -> "Curves":
+        if self.raw_scores != other.raw_scores:
+            raise ValueError("Cannot add curves of raw scores to others. Count both with raw_scores=True, or neither.")
         if self.from_logits != other.from_logits:
             raise ValueError("Cannot add curves of logits to curves of probabilities. Use one from_logits for both.")
         if self.scores is not None and not len(self.scores):
@@ -201,6 +208,7 @@ class Curves(Tabled):
 
     def dump(self) -> dict[str, Any]:
         data: dict[str, Any] = {"columns": self.columns, "multiclass": self.multiclass, "from_logits": self.from_logits}
+        data |= {"raw_scores": True} if self.raw_scores else {}
         if self.scores is None or self.actual is None:
             held = np.zeros(2 * self.columns * self.grid.count_, bool)  # as bits, so that a full table is within 64 MB
             held[self.slots] = True

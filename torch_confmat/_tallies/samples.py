@@ -47,6 +47,7 @@ class Samples(Part):
     wrong_margins: np.ndarray | None = None
     from_logits: bool = False
     top_k: int = 0
+    raw_scores: bool = False
 
     @classmethod
     def check(cls, rows: Rows, buffer: Buffer) -> None:
@@ -71,7 +72,8 @@ class Samples(Part):
         scored = any(kind.needs_from_logits for kind in request.kinds) or (bool(others) and not rules.multiclass)
         scored &= _scores_fit(sum(map(len, held)), rules.scores_a_position)
         own = [slots, margins, weights]
-        own += [confidence, loss] if rules.from_logits is not None and rules.layout.kind != "multilabel" else []
+        has_probabilities = rules.from_logits is not None and not rules.raw_scores
+        own += [confidence, loss] if has_probabilities and rules.layout.kind != "multilabel" else []
         return [*own, *([scores] if scored else []), *(others if rules.multiclass else [])]
 
     @classmethod
@@ -92,12 +94,14 @@ class Samples(Part):
         columns["cells"] = cells
         if not kept.all():
             columns = {name: column[kept] for name, column in columns.items()}
-        return cls(layout, columns, wrong_margins, bool(rows.rules.from_logits), rows.request.top_k)._in_order()
+        form = bool(rows.rules.from_logits), rows.request.top_k, rows.rules.raw_scores
+        return cls(layout, columns, wrong_margins, *form)._in_order()
 
     def rows(self, thresholds: tuple[float, ...] = ()) -> Rows:
         """The rows again. With `thresholds`, they are decided anew."""
         layout, cells = self.layout, self.cells.astype(np.int64, copy=False)
         rules = Rules(layout, weighted="weights" in self.columns, from_logits=self.from_logits, thresholds=thresholds)
+        rules = replace(rules, raw_scores=self.raw_scores)
         columns = {name: column for name, column in self.columns.items() if name not in ("cells", "margins")}
         if not rules.multiclass:
             cells = cells.reshape(len(self), layout.matrices)
@@ -113,13 +117,13 @@ class Samples(Part):
             return self if len(self) else other
         both = self, other
         names = [name for name in self.columns if name in other.columns]
-        if "scores" in names and self.from_logits != other.from_logits:
+        if "scores" in names and (self.from_logits, self.raw_scores) != (other.from_logits, other.raw_scores):
             names.remove("scores")
         columns = {name: np.concatenate([each.columns[name] for each in both]) for name in names}
         if any("weights" in each.columns for each in both):
             columns["weights"] = np.concatenate([each.weights for each in both])
         wrong = None if self.wrong_margins is None else np.concatenate([each.wrong_margins for each in both])
-        return Samples(self.layout, columns, wrong, self.from_logits, min(self.top_k, other.top_k))._in_order()
+        return replace(self, columns=columns, wrong_margins=wrong, top_k=min(self.top_k, other.top_k))._in_order()
 
     def _in_order(self) -> "Samples":
         columns = {name: tidy(column) for name, column in self.columns.items()}
@@ -196,7 +200,8 @@ class Samples(Part):
         return replace(self, columns=columns, wrong_margins=wrong)
 
     def dump(self) -> dict[str, Any]:
-        return {name: value for name, value in super().dump().items() if name != "layout"}
+        left_out = ("layout",) if self.raw_scores else ("layout", "raw_scores")
+        return {name: value for name, value in super().dump().items() if name not in left_out}
 
     @classmethod
     def load(cls, data: Mapping[str, Any], layout: Layout) -> "Samples":

@@ -37,9 +37,10 @@ def cluster_for(record: Record, name: Name, cluster: str | None) -> str | None:
     if (grouping := grouping_of(name, cluster)) or not record.dependent:
         return grouping
     if not record.groupings:
+        how = record.asked.how_to_keep("group_by='sample'")
         raise NotKept(
             "The pixels, tokens or entities of one row depend on each other, so an interval has to resample whole "
-            "rows. Count with group_by='sample', or by patient or document. A single group has no interval."
+            f"rows. {how} A grouping by patient or document serves too. A single group has no interval."
         )
     return clustering([record]) or max(record.groupings, key=lambda each: ByGroup.of(record, each).count)
 
@@ -65,7 +66,8 @@ def for_interval(record: Record, name: Name, cluster: str | None) -> IntervalMet
         if record.samples is not None:
             return "rows"
         each = "" if record.weighted or row.needs else " Each label's own interval needs only average=None."
-        raise NotKept(f"{reason} Count with keep_samples=True, or with group_by and pass cluster=.{each}")
+        how = record.asked.how_to_keep("keep_samples=True", with_ids=True)
+        raise NotKept(f"{reason} {how} Or count with group_by and pass cluster=.{each}")
     if row.interval == "influence":
         return "influence"
     if isinstance(row, Proportion):

@@ -117,9 +117,11 @@ def _refuse_targets(keys: np.ndarray, what: str, differing: str = "targets") -> 
 def _same_samples(after: Record, before: Record) -> np.ndarray:
     new, old = after.samples, before.samples
     if new is None or old is None:
+        lacking = after if new is None else before
+        how = lacking.why_left_out(Samples) or lacking.asked.how_to_keep("keep_samples=True", with_ids=True)
         raise NotKept(
-            "A paired test needs each sample of both results. Construct the metrics with keep_samples=True and give "
-            "update `ids`; or, for pixels and tokens, use group_by and pass cluster=."
+            f"A paired test needs each sample of both results. {how} For pixels and tokens, use group_by and pass "
+            "cluster=."
         )
     for samples in (new, old):
         if len(samples.repeated):

@@ -4,6 +4,8 @@ import { h } from "./dom.js";
 import { range } from "./numbers.js";
 import { passing, pointAt } from "./view.js";
 
+const TAGGED_RADIUS = 5; // pixels
+
 /**
  * Each of the `lines` has a `kind` of colour and `points` of x and y. A point with `text` is read out under the pointer
  * or the arrow keys, one with `open` can be chosen, and one with `mark` gets a dot of that class.
@@ -118,19 +120,26 @@ function dot(point, kind, scale) {
   return h("circle", { cx, cy, r: 3, class: kind });
 }
 
+function tagOffset(point) {
+  return point.tagBelow ? 20 : -11;
+}
+
 function markOf(point, scale) {
   if (point.mark == null) return null;
   const [x, y] = positionOf(point, scale);
-  const tag = point.tag && h("text", { class: "tag", x, y, dy: -11, "text-anchor": "middle" }, point.tag);
+  const tag = point.tag && h("text", { class: "tag", x, y, dy: tagOffset(point), "text-anchor": "middle" }, point.tag);
   return [dot(point, `${point.kind} ${point.mark}`, scale), tag];
 }
 
 function chartEvents(id, points, scale) {
   const nearest = (event) => {
     const box = event.currentTarget.querySelector(".area").getBoundingClientRect();
-    const distances = points.map(({ x, y }) => {
-      const across = box.left + (box.width * scale.x.place(x)) / 100 - event.clientX;
-      return Math.hypot(across, box.bottom - (box.height * scale.y.place(y)) / 100 - event.clientY);
+    const distances = points.map((point) => {
+      const across = box.left + (box.width * scale.x.place(point.x)) / 100 - event.clientX;
+      const down = box.bottom - (box.height * scale.y.place(point.y)) / 100 - event.clientY;
+      // A point with a tag is a larger target, and the tag is part of it.
+      const isOnTag = point.tag && Math.abs(across) < 18 && Math.abs(down + tagOffset(point) - 4) < 8;
+      return isOnTag ? 0 : Math.hypot(across, down) - (point.tag ? TAGGED_RADIUS : 0);
     });
     return distances.lastIndexOf(distances.reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY));
   };
@@ -145,7 +154,12 @@ function chartEvents(id, points, scale) {
   return {
     onkeydown,
     onpointermove: (event) => pointAt(event.currentTarget, id, nearest(event)),
-    onpointerleave: (event) => pointAt(event.currentTarget, id, undefined),
-    onclick: (event) => points[nearest(event)]?.open?.(),
+    // A finger leaves with every tap, so its readout stays.
+    onpointerleave: (event) => event.pointerType !== "touch" && pointAt(event.currentTarget, id, undefined),
+    onclick: (event) => {
+      const at = nearest(event);
+      if (points[at]?.open) points[at].open();
+      else pointAt(event.currentTarget, id, at);
+    },
   };
 }

@@ -9,6 +9,8 @@ import { compare, range } from "./numbers.js";
 import { nudge, selectClass } from "./view.js";
 import { caveat, columnCaveats, controls, link, named, quiet, sideways, table } from "./widgets.js";
 
+const BY_NAME = new Intl.Collator("en", { numeric: true });
+
 export function classesPanel(shown) {
   const { result, view } = shown;
   const columns = [...scoreColumns(shown), ...countColumns(shown)];
@@ -77,7 +79,11 @@ function sortedPlaces({ result, counts, view }, columns) {
   const matches = (place) => words.every((word) => searchable(result.names[place]).includes(word));
   const all = [...new Set([...counts.worst, ...range(result.names.length)])];
   const places = all.filter((place) => !(result.hasNoneClass && place === result.ignored) && matches(place));
-  const value = view.sort === result.noun ? Number : columns.find(({ key }) => key === view.sort)?.value;
+  if (view.sort === result.noun) {
+    const sign = view.down === "1" ? -1 : 1;
+    return places.sort((a, b) => sign * BY_NAME.compare(result.names[a], result.names[b]));
+  }
+  const value = columns.find(({ key }) => key === view.sort)?.value;
   return value ? places.sort((a, b) => compare(value(a), value(b), view.down === "1")) : places;
 }
 

@@ -5,7 +5,7 @@
 
 import { groupLines } from "./derive_groups.js";
 import { extentOf, WHOLE } from "./extent.js";
-import { asNumber, asShare, compare, range, sum } from "./numbers.js";
+import { asNumber, compare, range, sum } from "./numbers.js";
 import { resultOf } from "./result.js";
 import { classScore, isZeroOverZero, overallInterval, overallScore } from "./scores.js";
 import { OWN_THRESHOLD } from "./view.js";
@@ -50,7 +50,9 @@ function openPoint(run, view) {
   if (named && inSeries(named.series).length > 0) return closestTo(named, inSeries(named.series));
   const staged = inSeries(view.stage);
   const best = inSeries(run.best?.series).find((point) => point.best);
-  if (view.at === "latest" || !best) return staged.at(-1) ?? latestOf(held, run.best?.series);
+  const ofFit = held.filter((point) => point.training);
+  if (view.at === "latest") return staged.at(-1) ?? latestOf(ofFit.length > 0 ? ofFit : held, run.best?.series);
+  if (!best) return staged.at(-1) ?? latestOf(held, run.best?.series);
   if (staged.length === 0) return best;
   return staged.find((point) => point.best) ?? closestTo(best, staged);
 }
@@ -85,7 +87,7 @@ function wantedThresholds(result, view) {
   if (!result.yesOrNo) return null;
   const wanted = range(result.labelCount).map((label) => {
     const own = result.multilabel ? view[OWN_THRESHOLD + result.names[label]] : null;
-    const threshold = Number.isNaN(asShare(own)) ? asShare(view.threshold) : asShare(own);
+    const threshold = result.asThreshold(Number.isNaN(result.asThreshold(own)) ? view.threshold : own);
     return Number.isNaN(threshold) || threshold === result.countedThreshold(label) ? null : threshold;
   });
   return wanted.some((each) => each != null) ? wanted : null;

@@ -1,7 +1,6 @@
 // The filters in force, each of which can be cleared.
 
 import { h } from "./dom.js";
-import { asShare } from "./numbers.js";
 import { pointName } from "./run.js";
 import { go, NO_CELL, noFilters, OWN_THRESHOLD } from "./view.js";
 import { arrow, button, cellTitle, link, moveTo, named } from "./widgets.js";
@@ -31,7 +30,7 @@ function activeFilters({ run, view, point, result, selected }) {
       key === "threshold" ? "threshold" : ["threshold of ", named(key.slice(OWN_THRESHOLD.length))],
       `: ${view[key]}`,
     ],
-    known: result?.ladders && !Number.isNaN(asShare(view[key])),
+    known: result?.ladders && !Number.isNaN(result.asThreshold(view[key])),
     clear: { [key]: null },
   });
   return [

@@ -2,13 +2,14 @@
 
 import { h } from "./dom.js";
 import { between, signed } from "./format.js";
+import { gapFindings } from "./gaps.js";
 import { asNumber } from "./numbers.js";
 import { changed, go, NO_SELECTION } from "./view.js";
 import { caveat, moveTo, quiet } from "./widgets.js";
 
 export function findingsPanel(shown) {
   const { findings, changes } = shown.result;
-  const lines = [...changeFinding(changes), ...findings.lines];
+  const lines = [...gapFindings(shown), ...changeFinding(changes), ...findings.lines];
   const items = lines.map(({ lead, detail, view, panel }, index) => {
     const change = { ...NO_SELECTION, ...view };
     const onclick = (event) => {

@@ -74,7 +74,7 @@ function whatFails(counts, selectedClass, selectedCell) {
   const failing = counts.worst.filter((place) => cellsOf(place).length > 0);
   const place = selectedClass ?? failing.find(isScored) ?? failing[0];
   const [cell] = cellsOf(place);
-  if (cell == null) return "No errors.";
+  if (cell == null) return counts.errors > 0 ? `No errors of this ${result.noun}.` : "No errors.";
   if (selectedClass != null) return counted(cell);
   // A class that is never the target here only takes another's place, and that other is what fails.
   const [actual] = result.split(cell);

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { amount, between, scoreText, thresholdText } from "./format.js";
+import { testsOf } from "./gaps.js";
 import { asNumber } from "./numbers.js";
 import { pointName } from "./run.js";
 import { countedAt, named, unfiltered } from "./widgets.js";
@@ -39,6 +40,8 @@ function whatIsShown({ result, view, group, thresholds, follows }) {
 function scoreCard(shown, { key, about, value, interval, follows }) {
   const below = Number.isNaN(asNumber(value)) ? "nothing to score" : "no interval";
   const instead = unfiltered(shown, follows);
+  const isFiltered = shown.asked.group || shown.asked.threshold;
+  const tests = isFiltered ? [] : testsOf(shown.run, shown.point).filter((test) => key in test.scores);
   return h(
     "div",
     { class: "card" },
@@ -46,6 +49,9 @@ function scoreCard(shown, { key, about, value, interval, follows }) {
     h("div", { class: "big" }, scoreText(value)),
     h("div", { class: "quiet" }, interval ? `95%: ${between(interval)}` : below),
     instead && h("div", { class: "caveat" }, instead),
+    tests.map((test) =>
+      h("div", { class: "beside" }, `${test.series}: `, h("strong", null, scoreText(test.scores[key]))),
+    ),
   );
 }
 

@@ -44,9 +44,16 @@ export function revealSelection(before, after) {
   aside.scrollTop = !target || fits ? 0 : target.offsetTop - 8;
 }
 
-/** Scrolls the matrix sideways to its selected cell, between the names and the mark at the right edge. */
 export function revealCell() {
-  const cell = selectedCell()?.closest("td");
+  revealSideways(selectedCell()?.closest("td"));
+}
+
+export function revealSortedColumn() {
+  revealSideways(document.querySelector("#class-table th.figure[aria-sort]"));
+}
+
+/** Scrolls a table to one of its cells, between the names and the mark at the right edge. */
+function revealSideways(cell) {
   if (!cell) return;
   const scroller = cell.closest(".sideways").firstChild;
   const { left, right } = cell.getBoundingClientRect();

@@ -4,9 +4,10 @@ import { h } from "./dom.js";
 import { amount } from "./format.js";
 import { range } from "./numbers.js";
 import { getView, NO_SELECTION, passing, refresh } from "./view.js";
-import { button, choice, controls } from "./widgets.js";
+import { button, choice, controls, quiet } from "./widgets.js";
 
 const PAGE = 200;
+const ORDER = ["sort", "down", "search"];
 
 /** `draw` is given the entries that are open. After a button, the focus moves to the first new one. */
 export function growing(id, items, step, draw) {
@@ -25,17 +26,25 @@ export function growing(id, items, step, draw) {
     ? pageButtons(id, items.length, page, open)
     : moreButtons(id, items.length, count, step, open);
   const start = isPaged ? page * PAGE : 0;
-  return h("div", { id }, draw(items.slice(start, start + count)), count < items.length && controls(null, buttons));
+  const shownRange = `${amount(start + 1)} to ${amount(Math.min(items.length, start + count))} of ${amount(items.length)}`;
+  return h(
+    "div",
+    { id },
+    isPaged && quiet(shownRange),
+    draw(items.slice(start, start + count)),
+    count < items.length && controls(null, buttons),
+  );
 }
 
 function identityOf(length) {
   const selection = Object.keys(NO_SELECTION).map((key) => getView()[key]);
-  return { length, selection: selection.join() };
+  return { length, selection: selection.join(), order: ORDER.map((key) => getView()[key]).join() };
 }
 
-/** A list folds again once another selection has made it another list. */
+/** A list folds again once another selection has made it another list. In another order, it is at its first page. */
 function openedPart(id, length) {
   const [opened, now] = [passing.opened.get(id), identityOf(length)];
+  if (opened && opened.order !== now.order) opened.page = 0;
   if (opened?.length === now.length || opened?.selection === now.selection) return Object.assign(opened, now);
   passing.opened.delete(id);
   return {};

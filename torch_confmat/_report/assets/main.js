@@ -18,6 +18,7 @@ import {
   revealCell,
   revealSamples,
   revealSelection,
+  revealSortedColumn,
 } from "./in_sight.js";
 import { matrixPanel } from "./matrix.js";
 import { WHOLE_MATRIX } from "./matrix_window.js";
@@ -71,6 +72,7 @@ function drawPage() {
   keepOnly(passing.opened, (id) => document.getElementById(id));
   aside.toggleAttribute("data-selected", Boolean(narrowestFilter(nowShown.view)));
   revealCell();
+  if (before && before.view.sort !== nowShown.view.sort) revealSortedColumn();
   markCutOff();
 
   if (itsPanel && !focused.isConnected)
@@ -95,6 +97,8 @@ function start() {
   // Of many classes, the worst and the search matter more than a corner of the matrix.
   if (nowShown.result?.names.length > WHOLE_MATRIX)
     document.getElementById("matrix").before(document.getElementById("classes"));
+  revealSortedColumn(); // moving a panel forgets how far it was scrolled
+  markCutOff();
 
   addEventListener("viewchange", drawPage);
   addEventListener("hashchange", () => {

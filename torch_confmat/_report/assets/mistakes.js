@@ -38,9 +38,7 @@ function howMany(result, listed, total) {
 
 function howToKeepMistakes(result) {
   if (result.wideRows || result.kind === "entities") return null;
-  if (result.whyNoMistakes) return quiet(result.whyNoMistakes);
-  const how = result.multilabel ? "keep_samples=True" : "keep_mistakes=k or keep_samples=True";
-  return quiet(`To see the samples behind a cell, count with ${how}, and give ids.`);
+  return quiet(result.whyNoMistakes);
 }
 
 function marginText(margin) {

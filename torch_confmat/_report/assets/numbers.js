@@ -28,8 +28,15 @@ export function unpacked({ size, bytes }) {
   return size === 4 ? new Float32Array(buffer) : new Float64Array(buffer);
 }
 
-/** A number from 0 to 1, as typed or as in the URL. Anything else is NaN. */
+/** A finite number, as typed or as in the URL. Anything else is NaN. */
+export function asFinite(text) {
+  const plain = String(text ?? "").replace("−", "-");
+  const number = /^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(plain) ? Number(plain) : Number.NaN;
+  return Number.isFinite(number) ? number : Number.NaN;
+}
+
+/** The same, from 0 to 1. */
 export function asShare(text) {
-  const number = /^\s*(\d+\.?\d*|\.\d+)(e-?\d+)?\s*$/i.test(text ?? "") ? Number(text) : Number.NaN;
-  return number <= 1 ? number : Number.NaN;
+  const number = asFinite(text);
+  return number >= 0 && number <= 1 ? number : Number.NaN;
 }

@@ -2,6 +2,7 @@
 // A cell is row * width + column, by the classes' places in `names`. A multilabel row is a label's four outcomes.
 
 import { Counts, remainder } from "./counts.js";
+import { asFinite, asShare } from "./numbers.js";
 import { Ladders, Rows } from "./thresholds.js";
 
 export const OUTCOMES = ["true negatives", "false positives", "false negatives", "true positives"];
@@ -82,6 +83,11 @@ class Result {
 
   groupOf({ grouping, group }) {
     return this.groupings.find(({ name }) => name === grouping)?.groups.find(({ key }) => key === group);
+  }
+
+  /** A threshold as typed or as in the URL, or NaN. */
+  asThreshold(text) {
+    return this.ladders?.span ? asFinite(text) : asShare(text);
   }
 
   countedThreshold(label) {

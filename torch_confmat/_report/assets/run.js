@@ -105,7 +105,8 @@ function epochChoices({ run, view, point }) {
   const chosen = isFixed ? point.id : followed;
   const toStage = (stage) => go({ stage, at: isFixed ? closestTo(point, inSeries(stage)).id : view.at });
   // From an evaluation of another stage than the watched one, "the best" and "the latest" stay in that stage.
-  const stage = view.stage != null || (isFixed && point.series !== run.best?.series) ? point.series : null;
+  const staysInStage = view.stage != null || !point.training || (isFixed && point.series !== run.best?.series);
+  const stage = staysInStage ? point.series : null;
   return [
     choice("stage", "Stage", stages, point.series, toStage),
     choice("at", "Open", epochs, chosen, (at) => go({ at: at === "best" ? null : at, stage })),
@@ -171,8 +172,9 @@ function runChart({ run, view, point: current }, { id, title, name, valueAt, asT
   const asDrawn = (point) => {
     const y = asNumber(valueAt(point));
     const text = `${pointName(point)}: ${Number.isNaN(y) ? "–" : asText(y)}${point.held ? "" : " (scores only)"}`;
-    const open = point.held ? () => go({ at: point.id, stage: view.stage && point.series }) : null;
-    return { x: point[across], y, text, open, mark: pointMark(point, current), tag: tagOf(point) };
+    const open = () => go({ at: point.id, stage: view.stage && point.series }); // or the nearest that the page holds
+    const tag = point.series === run.best?.series && tagOf(point); // the other loaders' would overlap it
+    return { x: point[across], y, text, open, mark: pointMark(point, current), tag, tagBelow: point.saved };
   };
   const lines = [...new Set(own.map((point) => point.series))].map((series, index) => ({
     label: series,

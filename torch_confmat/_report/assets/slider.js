@@ -2,14 +2,15 @@
 
 import { h } from "./dom.js";
 import { plural, scoreText, thresholdText } from "./format.js";
-import { asShare } from "./numbers.js";
+import { asFinite, asShare } from "./numbers.js";
 import { afterAnyPress } from "./press.js";
 import { pooledSums } from "./scores.js";
 import { FLOORS } from "./thresholds.js";
 import { endNudging, go, nudge, OWN_THRESHOLD, passing, refresh, selectClass } from "./view.js";
 import { button, caveat, choice, controls, named, quiet } from "./widgets.js";
 
-const STEP = 0.01; // of the arrow keys in a box
+const SHARES = { min: 0, max: 1, step: 0.001, read: asShare, wanted: "no number from 0 to 1. For 95%, type 0.95." };
+const STEP = 10 * SHARES.step; // of the arrow keys in a box
 
 export function thresholdPanel(shown) {
   const { result, selected, view } = shown;
@@ -25,7 +26,11 @@ export function thresholdPanel(shown) {
       "Threshold",
       result.multilabel && [" of ", label == null ? "all labels" : named(result.names[label])],
     ),
-    controls("threshold-controls", result.multilabel && labelChoice(result, label), shared && slider(key, value, view)),
+    controls(
+      "threshold-controls",
+      result.multilabel && labelChoice(result, label),
+      shared && slider(shown, key, value),
+    ),
     !shared && quiet("Each label has a threshold of its own. Choose a label to move it."),
     label != null && floorControls(shown, label, key, used),
     h("p", { class: "caveat", role: "status" }, passing.complaint),
@@ -37,7 +42,7 @@ export function thresholdPanel(shown) {
 
 /** Of one label, or of all: the one in the controls, and the one that the page counts at. */
 function thresholdOf({ result, view, wanted, thresholds }, label) {
-  const asked = label == null ? asShare(view.threshold) : wanted?.[label];
+  const asked = label == null ? result.asThreshold(view.threshold) : wanted?.[label];
   if (Number.isFinite(asked)) return { value: asked, used: thresholds ? result.ladders.nearest(asked) : asked };
   const value = result.countedThreshold(label ?? 0) ?? 0.5;
   return { value, used: value };
@@ -48,13 +53,24 @@ function labelChoice(result, label) {
   return choice("label", "Of", options, String(label ?? ""), (place) => go(selectClass(result.names[place] ?? null)));
 }
 
-function slider(key, value, view) {
+/** Raw scores get round steps, about a thousand of them. */
+function scaleOf({ span }) {
+  if (!span) return SHARES;
+  const step = 10 ** Math.floor(Math.log10((span[1] - span[0] || 1) / 300));
+  const round = (steps) => Number((steps * step).toPrecision(15));
+  const [min, max] = [round(Math.floor(span[0] / step)), round(Math.ceil(span[1] / step))];
+  return { min, max, step: round(1), read: asFinite, wanted: "no number." };
+}
+
+function slider({ result, view }, key, value) {
+  const scale = scaleOf(result.ladders);
+  const { min, max, step } = scale;
   const oninput = (event) => nudge({ [key]: event.target.value });
-  const range = { id: "slider", type: "range", min: 0, max: 1, step: 0.001, class: "grow", "aria-label": "Threshold" };
+  const range = { id: "slider", type: "range", min, max, step, class: "grow", "aria-label": "Threshold" };
   const reset = () => view[key] != null && go({ [key]: null });
   return [
     h("input", { ...range, value, oninput, onpointerdown: endNudging }),
-    shareBox("typed", "Threshold", String(value), (threshold) => go({ [key]: threshold })),
+    numberBox(scale, "typed", "Threshold", String(value), (threshold) => go({ [key]: threshold })),
     button("reset", reset, "Reset", { "aria-disabled": String(view[key] == null) }),
   ];
 }
@@ -80,22 +96,27 @@ function floorControls({ result, asked, view }, label, key, threshold) {
   return controls(
     "floor-controls",
     choice("floor", "Or find where", scores, score, (floor) => go({ floor })),
-    h("label", null, asked.group ? "over all groups reaches" : "reaches", shareBox("floor", score, text, apply, lower)),
+    h(
+      "label",
+      null,
+      asked.group ? "over all groups reaches" : "reaches",
+      numberBox(SHARES, "floor", score, text, apply, lower),
+    ),
   );
 }
 
-/** For a number from 0 to 1. Enter applies it, Escape cancels, and the arrow keys take a small step. */
-function shareBox(id, name, text, apply, applyLower = apply) {
+/** Enter applies the number, Escape cancels, and the arrow keys take ten steps of the scale. */
+function numberBox({ min, max, step, read, wanted }, id, name, text, apply, applyLower = apply) {
   const enter = (box, entry = box.value) => {
-    const [typed, share] = [entry.trim(), asShare(entry)];
-    if (!Number.isNaN(share)) apply(share, box);
+    const [typed, number] = [entry.trim(), read(entry)];
+    if (!Number.isNaN(number)) apply(number, box);
     else if (typed.includes(",")) complain(box, `Write “${typed}” with a point, as in 0.3.`);
-    else complain(box, typed && `“${typed}” is no number from 0 to 1. For 95%, type 0.95.`);
+    else complain(box, typed && `“${typed}” is ${wanted}`);
   };
   const onkeydown = ({ key, target: box }) => {
-    const stepped = (step) => Math.min(1, Math.max(0, Number(((asShare(box.value) || 0) + step).toFixed(12))));
-    if (key === "ArrowUp") apply(stepped(STEP), box);
-    if (key === "ArrowDown") applyLower(stepped(-STEP), box);
+    const stepped = (by) => Math.min(max, Math.max(min, Number(((read(box.value) || 0) + by).toFixed(12))));
+    if (key === "ArrowUp") apply(stepped(10 * step), box);
+    if (key === "ArrowDown") applyLower(stepped(-10 * step), box);
     if (key === "Enter") enter(box);
     if (key === "Escape") complain(box, "");
   };
@@ -103,7 +124,8 @@ function shareBox(id, name, text, apply, applyLower = apply) {
     const entry = box.value;
     if (box.isConnected && entry !== text) afterAnyPress(() => enter(box, entry));
   };
-  return h("input", { id, type: "text", inputmode: "decimal", value: text, "aria-label": name, onkeydown, onblur });
+  const inputmode = min < 0 ? "text" : "decimal"; // a phone's decimal keys have no minus
+  return h("input", { id, type: "text", inputmode, value: text, "aria-label": name, onkeydown, onblur });
 }
 
 /** The redraw also puts the view's value back into the box. */

@@ -17,8 +17,10 @@ function runningTotals(values) {
 
 /** Each label's scores, from the lowest level up. Split n leaves the n lowest levels negative. */
 export class Ladders {
-  constructor({ logits, stops, labels }) {
+  /** Only raw scores have a `span`. Other thresholds run from 0 to 1. */
+  constructor({ logits, span, stops, labels }) {
     this.logits = logits;
+    this.span = span;
     this.stops = stops;
     this.labels = labels.map(({ tops, negatives, positives }) => ({
       tops: unpacked(tops),
@@ -35,6 +37,7 @@ export class Ladders {
 
   /** In the units of the scores. */
   cutOf(threshold) {
+    if (this.span) return threshold;
     if (threshold === 1) return Number.POSITIVE_INFINITY;
     return this.logits ? Math.log(threshold / (1 - threshold)) : threshold;
   }
@@ -66,19 +69,22 @@ export class Ladders {
     const meets = (outcomes) => FLOORS[score](outcomes) >= floor - 1e-12;
     const find = score === "recall" ? "findLast" : "find";
     if (this.stops) return this.stops[find]((stop) => meets(this.outcomesAt(label, stop)));
-    const splits = range(this.labels[label].tops.length + 1);
-    const split = splits[find]((each) => meets(this.outcomesOfSplit(label, each)));
+    // No threshold makes a split above a probability of 1, or between logits whose probabilities are the same float.
+    const isUsable = (split) =>
+      meets(this.outcomesOfSplit(label, split)) && this.shortestThreshold(label, split) != null;
+    const split = range(this.labels[label].tops.length + 1)[find](isUsable);
     return split == null ? undefined : this.shortestThreshold(label, split);
   }
 
   /** With four digits, or as many more as it takes to make this split. */
   shortestThreshold(label, split) {
     const { tops } = this.labels[label];
-    const asProbability = (score) => (this.logits ? 1 / (1 + Math.exp(-score)) : score);
-    const below = split === 0 ? 0 : asProbability(tops[split - 1]);
-    const above = split === tops.length ? 1 : asProbability(tops[split]);
+    const [least, most] = this.span ?? [0, 1];
+    const inRange = (score) => Math.min(most, Math.max(least, this.logits ? 1 / (1 + Math.exp(-score)) : score));
+    const below = split === 0 ? least : inRange(tops[split - 1]);
+    const above = split === tops.length ? most : inRange(tops[split]);
     const candidates = range(14).map((more) => Number(((below + above) / 2).toPrecision(4 + more)));
-    return candidates.find((threshold) => this.splitAt(label, threshold) === split);
+    return [...candidates, below].find((threshold) => this.splitAt(label, threshold) === split);
   }
 }
 

@@ -11,6 +11,7 @@ from torch_confmat._report.data import scores_panel
 from torch_confmat._report.data.json_numbers import figure, interval
 from torch_confmat._report.data.mistakes_panel import chosen
 from torch_confmat._report.data.places import Places, in_turns
+from torch_confmat._result import combine
 from torch_confmat._scores.changes import NO_TEST, ConfusionChange, changes, scored_like
 from torch_confmat._scores.group_scores import clustering, value_of
 from torch_confmat._scores.parse_name import Name
@@ -20,10 +21,7 @@ from torch_confmat._uncertainty import paired_tests
 
 MAX_LISTED = 20_000  # classes, cells and samples, each way
 MAX_TOTALS = 200_000  # of pairs of a cell and a group
-_UNPAIRED = (
-    "These two cannot be paired, so the intervals are wider than they need be. That takes the same samples on both "
-    "sides, counted with keep_samples=True."
-)
+_UNPAIRED = "These two cannot be paired, so the intervals are wider than they need be."
 
 
 def data(places: Places, before: Record, aligned: tuple[Record, Record] | None) -> tuple[dict[str, Any], list[Any]]:
@@ -40,7 +38,9 @@ def data(places: Places, before: Record, aligned: tuple[Record, Record] | None) 
             lines.append(scores_panel.described(after, key, name) | _score(after, before, aligned, name))
     samples, ids = _samples(places, *aligned) if aligned else (None, [])
     notes = text.classes_of_one_side(found) + [note for note in found.notes if note != NO_TEST]
-    notes += [_UNPAIRED] * (bool(lines) and all(line["p"] is None for line in lines))
+    causes = [line.pop("why unpaired", None) for line in lines]
+    if lines and all(line["p"] is None for line in lines):
+        notes.append(f"{_UNPAIRED} {causes[0]}")
     return {
         "scores": lines,
         "classes": [[each.name, *map(figure, each[1:])] for each in (*found.lost, *found.gained)],
@@ -62,12 +62,13 @@ def _cell(places: Places, cell: ConfusionChange) -> list[Any]:
 
 def _score(after: Record, before: Record, aligned: tuple[Record, Record] | None, name: Name) -> dict[str, Any]:
     now, was = value_of(after, name), value_of(before, name)
-    found = {"before": figure(was), "after": figure(now), "change": figure(now - was)}
+    found: dict[str, Any] = {"before": figure(was), "after": figure(now), "change": figure(now - was)}
     cluster = name.grouping or clustering([after, before])
-    with contextlib.suppress(ValueError):
-        if aligned:
-            test = paired_tests.paired_test(*aligned, name, cluster, 0.95, 0)
-            return found | {"interval": interval(test.low, test.high), "p": test.p_value}
+    try:
+        test = paired_tests.paired_test(*(aligned or combine.aligned(after, before)), name, cluster, 0.95, 0)
+        return found | {"interval": interval(test.low, test.high), "p": test.p_value}
+    except ValueError as error:
+        found["why unpaired"] = str(error)
     # Newcombe's interval, from each side's own.
     new, old = (
         group_table.bounds(each, each.own_version(name), scores_panel.RESAMPLED, cluster) for each in (after, before)

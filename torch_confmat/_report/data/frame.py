@@ -18,11 +18,10 @@ from torch_confmat._report.data import (
     threshold_panel,
 )
 from torch_confmat._report.data.json_numbers import amounts
-from torch_confmat._report.data.pictures import NOTHING_TO_SHOW, Gallery, Pictures, has_ids
+from torch_confmat._report.data.pictures import Gallery, Pictures, has_ids, nothing_to_show
 from torch_confmat._report.data.places import MAX_CLASSES, Places, in_turns
 from torch_confmat._scores.notes import notes_on
 from torch_confmat._scores.record import Record, largest
-from torch_confmat._tallies.samples import Samples
 from torch_confmat._tallies.span_errors import SpanErrors
 
 MAX_CELLS = 200_000
@@ -52,7 +51,7 @@ def frame(
     changed, also_pictured = (None, []) if before is None else changes_panel.data(places, *before)
     if isinstance(pictures, Gallery):
         if not has_ids(record):
-            raise ValueError(NOTHING_TO_SHOW)
+            raise ValueError(nothing_to_show(record))
         wanted = in_turns(also_pictured, pictured, places.ids_of_worst_rows)
         pictures = pictures.of(wanted, wide=record.wide_rows)
     return {
@@ -83,7 +82,7 @@ def frame(
         "ladders": threshold_panel.ladders(record),
         "rows": threshold_panel.rows(record, places),
         "whyNoRows": threshold_panel.why_no_rows(record),
-        "whyNoMistakes": record.why_left_out(Samples),
+        "whyNoMistakes": mistakes_panel.why_none(record),
         "groupings": [groups_panel.data(places, name, hurry) for name in record.scored_groupings],
         "spanErrors": amounts(record.part(SpanErrors).sums) if SpanErrors in record.parts else None,
         "changes": changed,

@@ -7,7 +7,9 @@ import numpy as np
 from torch_confmat._report.data.json_numbers import figure
 from torch_confmat._report.data.places import Places
 from torch_confmat._scores.record import Record
+from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.roc_scores import Curves
+from torch_confmat._tallies.samples import Samples
 
 MAX_MISTAKES = 20_000
 
@@ -50,7 +52,14 @@ def data(places: Places) -> tuple[dict[str, Any] | None, list[Any]]:
     return found, ids[in_turn].tolist()
 
 
+def why_none(record: Record) -> str:
+    how = record.asked.how_to_keep(Samples.asked_by if record.multilabel else Mistakes.asked_by, with_ids=True)
+    return record.why_left_out(Samples) or f"The samples behind a cell were not kept. {how}"
+
+
 def _unit_of_margins(record: Record) -> str:
+    if record.asked.raw_scores:
+        return "the units of the scores"
     if Curves in record.parts:
         return "logits" if record.part(Curves).from_logits else "probability"
     if record.samples is not None and record.samples.from_logits:

@@ -27,6 +27,13 @@ NOTHING_TO_SHOW = (
 Pictures = dict[str, dict[str, str]]  # by id: an "image" as a data URL, or a "text"
 
 
+def nothing_to_show(record: Record) -> str:
+    if record.asked.made_by == "metric":
+        return record.why_left_out(Mistakes) or NOTHING_TO_SHOW
+    keeping = "group_by='sample'" if record.wide_rows else "keep_samples=True"
+    return f"show has no ids to be called with. {record.asked.how_to_keep(keeping, with_ids=True)}"
+
+
 def has_ids(record: Record) -> bool:
     """Whether there is anything to call `show` with."""
     return record.groups_are_ids(SAMPLE) or Samples in record.parts or Mistakes in record.parts or record.total == 0

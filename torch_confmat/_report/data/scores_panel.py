@@ -91,6 +91,8 @@ def _is_stored(name: Name) -> bool:
 
 def _why_no_interval(record: Record, name: Name) -> str:
     if _is_stored(name):
+        if record.asked.made_by == "fuse":
+            return "the result keeps only the value that its member gave"
         return "a saved result keeps its value, but not its code"
     if name.across in ("worst", "gap"):
         return "the worst group is picked by its own luck"

@@ -27,10 +27,20 @@ def ladders(record: Record) -> dict[str, Any] | None:
         spread = Ladder(kept, pooled_levels(record.scorer)).stops(min(_MOST_STOPS, MAX_SCORES // len(labels)))
         stops = np.unique([*spread, *set(record.threshold or ())]) if kept.exact else spread
     return {
-        "logits": kept.from_logits,
+        "logits": kept.from_logits and not kept.raw_scores,
+        "span": _span(record, labels) if kept.raw_scores else None,
         "stops": None if stops is None else stops.tolist(),
         "labels": [_levels(each, stops) for each in labels],
     }
+
+
+def _span(record: Record, labels: list[Ladder]) -> list[float]:
+    """Of raw scores: the slider's ends, between which every split can be made."""
+    ends = [*(record.threshold or ())]
+    for ladder in labels:
+        thresholds = ladder.choices()[1]
+        ends += [*thresholds[:1], *thresholds[-1:]]
+    return [float(min(ends)), float(max(ends))]
 
 
 def _levels(ladder: Ladder, stops: np.ndarray | None) -> dict[str, Any]:
@@ -48,11 +58,14 @@ def _levels(ladder: Ladder, stops: np.ndarray | None) -> dict[str, Any]:
 def why_no_rows(record: Record) -> str | None:
     """Why the groups and the mistakes stay at the threshold that was counted at."""
     if record.layout.kind == "multiclass" or Curves not in record.parts:
-        return record.why_left_out(Curves) or "To move a threshold, count yes-or-no scores with curves=True."
+        return (
+            record.why_left_out(Curves) or f"A threshold moves with curves. {record.asked.how_to_keep('curves=True')}"
+        )
     if record.wide_rows:
         return "Each pixel's or token's score is not kept by group."
     if (samples := record.samples) is None:
-        return record.why_left_out(Samples) or "To follow the threshold, count with keep_samples=True."
+        how = record.asked.how_to_keep("keep_samples=True", with_ids=True)
+        return record.why_left_out(Samples) or f"To follow the threshold, the page needs the samples. {how}"
     if "scores" not in samples.columns or samples.cells.size > MAX_SCORES or not record.part(Curves).exact:
         return f"The page holds each sample's score only up to {MAX_SCORES:,} scores."
     return None

@@ -57,7 +57,7 @@ class Told:
         if settings.task == "entities" or not isinstance(preds, Tensor) or not isinstance(target, Tensor):
             return Source(voice.name, settings)
         has_scores = preds.is_floating_point() and (settings.task != "multiclass" or preds.ndim > target.ndim)
-        if has_scores and settings.from_logits is not None and settings.num_classes <= MAX_COLUMNS:
+        if has_scores and settings.rules.from_logits is not None and settings.num_classes <= MAX_COLUMNS:
             settings = replace(settings, curves=True)
         if settings.takes_ids or target.ndim == 0:
             return Source(voice.name, settings)
@@ -68,7 +68,8 @@ class Told:
     def _of_ours(self, heard: Settings) -> Settings:
         scores = heard.scores if isinstance(heard.scores, dict) else dict.fromkeys(heard.names, heard.scores)
         more = {key: name for key, name in self.scores.items() if key != "accuracy" and key not in scores}
-        from_logits = self.from_logits if heard.from_logits is None else heard.from_logits
+        more = {} if heard.lacks_threshold else more
+        from_logits = self.from_logits if heard.rules.from_logits is None else heard.from_logits
         names = heard.class_names if self.class_names is None or heard.task == "entities" else self.class_names
         mapped = heard.names_were_mapped or names is not heard.class_names
         changes = {"scores": scores | more, "from_logits": from_logits, "class_names": names}
@@ -88,7 +89,8 @@ class Told:
         if from_logits is None and task != "multiclass" and preds.is_floating_point():
             raise ValueError(
                 f"The module's {voice.name} is fed floats, which could be logits or probabilities. Their values "
-                "cannot tell which. Pass ConfusionMatrixCallback(from_logits=True), or from_logits=False."
+                "cannot tell which. Pass ConfusionMatrixCallback(from_logits=True), or from_logits=False. For "
+                "distances or margins, give it a metric with raw_scores=True, and watch=True."
             )
         size = getattr(module, "num_classes" if task == "multiclass" else "num_labels", None)
         if size is None and preds.ndim > 1 and (task == "multilabel" or preds.ndim > target.ndim):
@@ -129,8 +131,8 @@ def _task_by_shape(voice: Voice, preds: Tensor, target: Tensor) -> Task:
 def _keeping_mistakes(settings: Settings, target: Tensor, has_scores: bool, samples: int) -> Settings:
     """In the way that suits the task, as far as its limits allow."""
     if target.shape[1:].numel() > settings.layout.matrices:
-        fits = settings.num_classes <= MAX_GROUPED_CLASSES and samples <= MAX_GROUPS
+        fits = settings.num_classes <= MAX_GROUPED_CLASSES and samples <= MAX_GROUPS and not settings.lacks_threshold
         return replace(settings, group_by=(*settings.group_by, SAMPLE)) if fits else settings
-    if settings.task != "multilabel" and has_scores:
+    if settings.task != "multilabel" and has_scores and not settings.lacks_threshold:
         return replace(settings, keep_mistakes=MISTAKES_KEPT)
     return replace(settings, keep_samples=samples * settings.layout.matrices <= _MOST_DECISIONS_KEPT)

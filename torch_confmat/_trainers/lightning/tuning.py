@@ -20,7 +20,7 @@ NOT_TUNED = (
 
 def keep_curves(metric: BaseConfusionMetrics[Any], score: Any) -> None:
     """Makes an empty metric's results able to answer `best_threshold(score)`."""
-    if metric._settings.threshold is None:
+    if not metric._settings.has_threshold:
         raise ValueError("tune_threshold needs a metric with a threshold, such as BinaryConfusionMetrics.")
     if Curves not in metric._settings.needs:
         metric.curves = True

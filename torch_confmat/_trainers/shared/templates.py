@@ -11,6 +11,7 @@ from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._metric.settings import check_class_keys
 from torch_confmat._result.matrix import record_of
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.thresholds import standing_somewhere
 
 _OUR_ARGUMENTS = ("mask", "weight", "ids", "groups")
 
@@ -51,7 +52,7 @@ def read_loader(metric: BaseConfusionMetrics[Any], loader: int | None) -> tuple[
     if metric._subclass is None or not metric._subclass.own_compute:
         record = counter.read(metric, step, loader, whole=True)[1].record
         assert record is not None
-        return record, {}
+        return standing_somewhere(record), {}
     with metric._frozen(*counter.read_to_freeze(metric, step, loader)):
         return record_of(metric.result()), own_scores(metric)
 

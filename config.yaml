@@ -1,0 +1,74 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks:
+  - class_path: torch_confmat.lightning.ConfusionMatrixCallback
+    init_args:
+      metric: null
+      extract: null
+      watch:
+        val: val_metric
+      class_names:
+      - cat
+      - dog
+      - fox
+      - owl
+      from_logits: null
+      key: '{stage}_{score}'
+      stages: null
+      best: null
+      tune_threshold: null
+      per_class: false
+      name: ''
+      prog_bar: true
+      figures: true
+      figures_every_n_epochs: 1
+      verbose: true
+      report_dir: /tmp/pytest-of-root/pytest-10/test_from_yaml_alone0/reports
+      show: null
+  fast_dev_run: false
+  max_epochs: null
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+data: null
+optimizer: null
+lr_scheduler: null
+ckpt_path: null
+verbose: true
+weights_only: null
