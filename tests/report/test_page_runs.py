@@ -115,3 +115,11 @@ def test_the_notes_on_what_an_epoch_has_lost_are_true(visit, tmp_path):
     assert "sample" in next(tmp_path.glob("results/*epoch0*")).read_text().partition('"pictures"')[2]
     page.select_option("#choose-at", label="val: epoch 1, step 1")
     assert "once the best stay whole: the pictures." in page.inner_text("#notes")
+
+
+def test_a_point_with_only_scores_opens_the_nearest_that_is_kept(visit, long_run):
+    page = visit(long_run)
+    box = page.locator("#run-chart circle.faint").last.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    assert "This page has no room for" in page.inner_text("#run .caveat")
+    assert abs(int(opened(page).split("epoch ")[1].split(",")[0]) - EPOCHS) <= 8

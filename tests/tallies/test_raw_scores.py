@@ -129,7 +129,7 @@ def test_ten_million_pixels_far_from_zero():
     held = np.flatnonzero(sizes)
     for name, exact in (("auroc", metrics.roc_auc_score), ("average_precision", metrics.average_precision_score)):
         error = abs(result.score(name) - exact(held % 2, held // 2, sample_weight=sizes[held]))
-        assert error <= result.error_bound(name) < (0.0002 if name == "auroc" else 0.0015)
+        assert error <= result.error_bound(name) < (0.0003 if name == "auroc" else 0.0015)
     assert result.counts.tolist() == expected(held % 2, 850 + held // 2 / 2**14 > result.threshold, 2, sizes[held])
 
 

@@ -123,7 +123,9 @@ def test_a_device_finds_a_reordered_batch_when_the_pass_ends():
     callback = ConfusionMatrixCallback(verbose=False)
     with Shadowed():
         module = Theirs(lambda: ConfusionMetrics(4), reversed_in_step)
-        trainer(callback, accelerator="auto", strategy=OnMeta()).validate(module, rows(), verbose=False)
+        trainer(callback, accelerator="auto", strategy=OnMeta(), inference_mode=False).validate(
+            module, rows(), verbose=False
+        )
     with pytest.raises(ValueError, match="not those of the batch"):
         callback.results["val"].mistakes()
 
@@ -132,7 +134,9 @@ def test_a_device_finds_a_reordered_batch_when_the_pass_ends():
             self.val_metric.compute()
 
     with Shadowed(), pytest.raises(ValueError, match="has reordered"):
-        trainer(accelerator="auto", strategy=OnMeta()).validate(Reads(keeping, reversed_in_step), rows())
+        trainer(accelerator="auto", strategy=OnMeta(), inference_mode=False).validate(
+            Reads(keeping, reversed_in_step), rows()
+        )
 
 
 def main(folder):
