@@ -4,13 +4,20 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 BIOME := $(VENV)/node_modules/.bin/biome
 
-.PHONY: demo test lint bench gpu-check test-floors check-install
+.PHONY: demo test test-quick docs lint bench gpu-check test-floors check-install
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_digits.py
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# Without the tests that need a Trainer, a browser, a second process or Triton's interpreter.
+test-quick: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile --quick
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/build_site.py
 
 lint: $(VENV)/.dev $(BIOME)
 	$(BIN)/ruff check .
@@ -19,7 +26,7 @@ lint: $(VENV)/.dev $(BIOME)
 	$(BIOME) check --error-on-warnings
 
 bench: $(VENV)/.dev
-	for name in update tallies everything shortcuts many_classes lightning_epoch fused device_work views interval_coverage resampling runs; do \
+	for name in update tallies raw_scores everything shortcuts many_classes lightning_epoch fused device_work views interval_coverage resampling runs; do \
 		$(BIN)/python -m benchmarks.$$name || exit 1; \
 	done
 

@@ -83,7 +83,13 @@ class _ComputeMetrics:
         return self.results[-1] if self.results else None
 
     def use(self, *, ids: Any = None, groups: Any = None, weight: Any = None) -> None:
-        """Takes the columns of another data set, for the evaluations from now on."""
+        """Takes the columns of another data set, for the evaluations from now on.
+
+        Args:
+            ids: A column in the data set's order.
+            groups: Such a column, or a mapping from each grouping to one.
+            weight: Such a column.
+        """
         self._columns = dataset_columns.by_data_set(self._metric, {"ids": ids, "groups": groups, "weight": weight})
 
     def attach(
@@ -94,7 +100,14 @@ class _ComputeMetrics:
         report_dir: str | os.PathLike[str] | None = None,
         show: Show | None = None,
     ) -> None:
-        """Also logs a figure of each evaluation and keeps the run's report, as the Lightning callback does."""
+        """Also logs a figure of each evaluation and keeps the run's report, as the Lightning callback does.
+
+        Args:
+            trainer: The Trainer that was given this function.
+            figures: Log a figure to its TensorBoard, Weights & Biases or MLflow.
+            report_dir: Keep each evaluation's result in this folder, and `report.html` for the whole run.
+            show: Gives a picture or a text for an id. It may be a mapping with one for each data set.
+        """
         from torch_confmat._trainers.huggingface.trainer_callback import Reporting
 
         self._check(trainer)

@@ -120,7 +120,8 @@ class ConfusionMatrixCallback(_Callback):
         if figures_every_n_epochs < 1:
             raise ValueError(f"figures_every_n_epochs must be at least 1, but is {figures_every_n_epochs}.")
 
-        self._scored: Any = metric if told is None else told.stand_in()  # which knows the scores' keys and directions
+        # It knows the scores' keys and directions.
+        self._scored = Told.of(class_names, from_logits, best).stand_in() if metric is None else metric
         tuner = None
         if tune_threshold is not None:
             tuner = Tuner(monitors.asked_scores(self._scored).get(tune_threshold, tune_threshold))

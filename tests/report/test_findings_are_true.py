@@ -44,7 +44,8 @@ class Drawn:
             rest = np.mean([self.f1[each] for each in self.occurring if each != index])
             assert index in self.occurring and self.f1[index] < rest
             assert [float(found[3]), float(found[4])] == pytest.approx([self.f1[index], rest], abs=1e-4)
-            assert not found[1] or all(self.f1[index] < self.f1[each] for each in self.scored if each != index)
+            is_alone = (self.f1[self.occurring] == self.f1[index]).sum() == 1
+            assert not found[1] or (self.f1[index] == self.f1[self.scored].min() and is_alone)
             return "class"
         if found := re.search(rf"never a target here. The macro f1 is {FIGURE}, and {FIGURE}", sentence):
             wanted = [self.f1[self.scored].mean(), self.f1[self.occurring].mean()]

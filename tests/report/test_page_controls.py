@@ -139,7 +139,7 @@ def test_the_best_and_the_latest_follow_the_watched_loader_and_then_the_stage(vi
     page.select_option("#choose-at", "latest")
     assert opened() == "val/0: epoch 2"
     history.History(tmp_path, "", lambda series: None).add(Evaluation("test", 2, 2, "a", False, {}), labels())
-    assert opened() == "test: epoch 2"
+    assert opened() == "val/0: epoch 2"  # a test does not change the stage
     run(tmp_path, [3], every=5)
     assert opened() == "train: epoch 3"
     page.select_option("#choose-stage", "train")

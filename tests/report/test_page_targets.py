@@ -47,6 +47,12 @@ def test_raw_scores_move_in_their_own_units(visit, scores, typed):
     assert page.locator("#calibration").count() == 0
 
 
+def test_a_few_huge_distances_do_not_squeeze_the_slider(visit):
+    distances = np.where((TARGET == 1) & (MARGINS > 2), 1e6, 20 + 5 * MARGINS)
+    page = visit(binary(distances, raw_scores=True))
+    assert distances[TARGET == 0].max() < float(page.get_attribute("#slider", "max")) < 100
+
+
 @pytest.mark.parametrize(
     ("scores", "from_logits"),
     [((MARGINS / 4 + 0.8).clip(0, 1) + 1e-5 * RANDOM.random(300), False), (MARGINS * 12 + 30, True)],

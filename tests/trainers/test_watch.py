@@ -350,6 +350,7 @@ trainer:
     - class_path: torch_confmat.lightning.ConfusionMatrixCallback
       init_args: {{class_names: [cat, dog, fox, owl], watch: {{val: val_metric}}, report_dir: {tmp_path / "reports"}}}
 """)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["train.py"])
     run = cli.LightningCLI(Configured, args=["validate", "--config", str(tmp_path / "run.yaml")]).trainer
     [result] = [each.results["val"] for each in run.callbacks if isinstance(each, ConfusionMatrixCallback)]

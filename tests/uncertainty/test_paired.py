@@ -93,5 +93,5 @@ def test_other_samples_are_refused(other, message):
 def test_compare_prints_the_test_and_not_the_ordinal_kappas():
     change = result(NEW).compare(result(OLD))
     assert "Paired test of accuracy (mcnemar)" in str(change)
-    assert "kappa_linear" in change.scores
+    assert change.scores["kappa_linear"].after == result(NEW).score("kappa_linear")
     assert "kappa_linear" not in str(change)

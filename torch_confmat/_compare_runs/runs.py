@@ -160,17 +160,32 @@ class Runs:
         return str(model)
 
     def summary(self, model: Any, score: ScoreRef) -> Summary:
-        """A named tuple of `mean`, `std`, `n`, and the interval of the mean from `low` to `high`."""
+        """A named tuple of `mean`, `std`, `n`, and the interval of the mean from `low` to `high`.
+
+        Args:
+            model: A name that was given to `compare_runs`.
+            score: One of the table's scores.
+        """
         return self._of(model, score).summary(self._level)
 
     def difference(self, model: Any, score: ScoreRef) -> Difference:
-        """Tests a model against the baseline. The p-value is not corrected for other comparisons."""
+        """Tests a model against the baseline. The p-value is not corrected for other comparisons.
+
+        Args:
+            model: A name that was given to `compare_runs`. The answer has `difference`, `low`, `high`, `p_value` and
+                `method`.
+            score: One of the table's scores.
+        """
         return self._of(self._challenger(model), score).less(self._of(self._baseline, score), self._level)
 
     def worse(self, model: Any, *, tolerance: float = 0.0) -> Regressions:
         """What fell by more than `tolerance` beyond noise: accuracy overall or in a group, or a class's recall.
 
         An overall fall of more than `tolerance` + 0.05 is always listed.
+
+        Args:
+            model: A name that was given to `compare_runs`.
+            tolerance: How far a score may fall without being listed.
         """
         if not isinstance(tolerance, numbers.Real) or not 0 <= tolerance < 1:
             raise ValueError(f"tolerance is in the score's own units, such as 0.01 for a point, but is {tolerance!r}.")
@@ -190,7 +205,12 @@ class Runs:
         )
 
     def to_pandas(self, *, escape_formulas: bool = False) -> "DataFrame":
-        """A line for each model, with the figures of `summary` and `difference` under each score."""
+        """A line for each model, with the figures of `summary` and `difference` under each score.
+
+        Args:
+            escape_formulas: Puts an apostrophe before a name or an id that a spreadsheet would run as a formula, such
+                as `=1+1`.
+        """
         return self._sheet.frame(escape_formulas)
 
     def to_markdown(self) -> str:
@@ -210,7 +230,15 @@ class Runs:
         of: ClassRef | None = None,
         title: str | None = None,
     ) -> "tuple[Figure, Axes]":
-        """Every run as a dot, for `score` or the table's first; or every run's curve. Needs the `plot` extra."""
+        """Every run as a dot, for `score` or the table's first; or every run's curve. Needs the `plot` extra.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default it makes a figure.
+            kind: "spread", "roc" or "pr".
+            score: The score of the dots.
+            of: One class or label, for the curves.
+            title: In place of the default title.
+        """
         arguments.check_axes(ax)
         from torch_confmat._compare_runs import plot_runs
 

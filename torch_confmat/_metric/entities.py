@@ -28,6 +28,10 @@ class EntityConfusionMetrics(BaseConfusionMetrics[ScoresType]):
         tag_names: The tags in the order of their indices, or a mapping such as `id2label`.
         scheme: "IOB1", "IOB2", "IOE2", "IOBES" or "BILOU".
         strict: Count only entities that are well formed in the scheme. Otherwise they are read as conlleval does.
+        scores: What `compute` returns, by default precision, recall and f1. Those that need true negatives are refused.
+        average: "micro" by default, "macro", "weighted", or None for a key per type.
+        ignore_index: Tokens with this target are left out. It is -100 by default.
+        class_dim: The axis of the tags in scores, by default the last.
 
     The other arguments are those of `ConfusionMetrics`. A weight is one for each row.
     """

@@ -96,6 +96,7 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
             mask: Bool, one per row or per position. False is left out.
             weight: One per row or per position. Needs `weighted=True`.
             ids: An integer or a string for each row. For `keep_mistakes`, `keep_samples` and `group_by="sample"`.
+                In a Lightning Trainer the first two take each row's index in the loader's dataset, where that is sure.
             groups: A key for each row, or a mapping from each grouping to such keys. Needs `group_by`.
         """
         self._counter.feed(self, False, preds, target, mask, weight, ids, groups)
@@ -106,12 +107,15 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
         """Counts a batch as `update` does, and returns the scores of this batch alone, as it was passed.
 
         On an accelerator it does not wait for the device, if the scores are accuracy and ratios of a class's counts.
+        It takes the arguments of `update`, or those of a subclass's own.
         """
         scores = (self._scores_of_batch if self._subclass is None else self._subclass.forward)(*args, **kwargs)
         self.__dict__["_forward_cache"] = scores  # `Module.__setattr__` takes a tenth of a small update
         if self._counter.link.tracker is not None:
             self._note_step_scores(self._counter.link.step(), scores)
         return scores
+
+    vars(forward)["__signature__"] = inspect.signature(update).replace(return_annotation=Any)
 
     def _scores_of_batch(
         self, preds: Any, target: Any, *, mask: Any = None, weight: Any = None, ids: Any = None, groups: Any = None
@@ -132,7 +136,11 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
     def compute(self: "BaseConfusionMetrics[ScoreRef]") -> Tensor: ...
     @eager
     def compute(self) -> Any:
-        """The scores since the last reset, over all ranks: a dict of scalar tensors, or one for `scores="f1"`."""
+        """The scores since the last reset, over all ranks: a dict of scalar tensors, or one for `scores="f1"`.
+
+        They lie on the metric's device, as float64 on the CPU and CUDA and as float32 elsewhere. With `average=None`
+        there is a key for each class, and `scores="f1_per_class"` gives one tensor in class order. Every call syncs.
+        """
         link, one_number = self._counter.link, self._settings.one_number
         step = link.step_of_reading()
         if link.tracker is not None and not one_number and not (self._subclass and self._subclass.own_compute):
@@ -160,7 +168,12 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
         return ConfusionMatrix._of(standing_somewhere(total.record))
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "tuple[Figure, Any]":
-        """`result().plot(ax)`. Given `val`, what `compute` returned, it plots those scores as torchmetrics does."""
+        """`result().plot(ax)`. Given `val`, what `compute` returned, it plots those scores as torchmetrics does.
+
+        Args:
+            val: Scores to plot in place of the matrix.
+            ax: The matplotlib axes to draw on. By default it makes a figure.
+        """
         return self.result().plot(ax) if val is None else self._plot(val, ax)
 
     @property
@@ -270,7 +283,11 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
         return super().metric_state | own
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Adds the counts of another metric with the same settings, or its `metric_state`."""
+        """Adds the counts of another metric with the same settings, or its `metric_state`.
+
+        Args:
+            incoming_state: The other metric, or its `metric_state`.
+        """
         tensors = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         super().merge_state(tensors)
         if self._subclass is not None:
@@ -312,7 +329,12 @@ class BaseConfusionMetrics(CountingMetric, _ByScores[ScoresType]):
     # Copies
 
     def clone(self, prefix: str | None = None, postfix: str | None = None) -> Self:
-        """A copy with the same counts, and with another `prefix` or `postfix` if one is given."""
+        """A copy with the same counts, and with another `prefix` or `postfix` if one is given.
+
+        Args:
+            prefix: Goes before each key of the copy.
+            postfix: Goes after each.
+        """
         twin = copy.deepcopy(self)
         for name, value in (("prefix", prefix), ("postfix", postfix)):
             if value is not None:

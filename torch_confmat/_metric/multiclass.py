@@ -27,19 +27,21 @@ class ConfusionMetrics(BaseConfusionMetrics[ScoresType]):
         num_classes: May be left out if `class_names` is given.
         class_names: Distinct names in class order, or a mapping between names and indices.
         scores: What `compute` returns: one tensor for a name, and a dict for a list of names or for a mapping
-            from each key to a name. A `Score` goes wherever a name goes.
+            from each key to a name. A `Score` goes wherever a name goes. By default they are accuracy, precision,
+            recall and f1.
         average: "macro" (which "auto" means), "micro", "weighted", or None for a key per class such as `f1/cat`.
         ignore_index: Positions with this target are left out.
         class_dim: The class axis of scores. Left unset it is axis 1, unless the last axis would fit too.
-        zero_division: The score of a class that was seen but whose ratio is 0/0.
-        on_invalid: "raise", or "warn" to leave invalid positions out.
+        zero_division: The score of a class that was seen but whose ratio is 0/0. NaN leaves it out of the averages.
+        on_invalid: "raise", or "warn" to leave invalid positions out, with one warning an epoch and a note.
         backend: "auto", "bincount", "numba" or "triton". All give the same counts.
         beta: For the score "fbeta".
         weighted: Whether `update` takes a `weight`. Counts are then float64.
         exclude_from_average: Classes, such as a background, that count and are scored but not averaged.
         keep_mistakes: How many of the most confident mistakes to keep, with the `ids` given to `update`.
         from_logits: Whether scores are logits or probabilities. Curves, calibration and losses need it.
-        soft_targets: "argmax" counts one-hot and mixup targets by their largest class.
+        soft_targets: "argmax" counts one-hot and mixup targets by their largest class, or as yes above 0.5. Losses are
+            then refused.
         curves: Keep what curves, thresholds, `auroc`, `average_precision` and `ece` need.
         group_by: One or several groupings, such as "patient", whose keys `update` takes as `groups`. The grouping
             "sample" needs none: each row is a group.
@@ -48,7 +50,7 @@ class ConfusionMetrics(BaseConfusionMetrics[ScoresType]):
         drop_padding: In a Lightning Trainer, leave out the sampler's repeats. False is for a step that reorders rows.
         prefix: Goes before each key of `compute` and `log_dict`.
         postfix: Goes after each.
-        **kwargs: Passed on to `torchmetrics.Metric`.
+        **kwargs: Passed on to `torchmetrics.Metric`. `compute_with_cache` and `compute_on_cpu` do nothing.
     """
 
     def __init__(

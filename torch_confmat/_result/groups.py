@@ -89,7 +89,14 @@ class Groups(Mapping[Key, Any]):
     @overload
     def score(self, name: ScoreRef, average: OneNumber = ..., *, ignore_empty: bool | None = ...) -> float: ...
     def score(self, name: ScoreRef, average: Average | None = "auto", *, ignore_empty: bool | None = None) -> Any:
-        """The mean over the groups of each one's score, or what a name such as "dice_median_site" asks for."""
+        """The mean over the groups of each one's score, or what a name such as "dice_median_site" asks for.
+
+        Args:
+            name: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted", or None for a tensor in class order. "auto" is macro, or for
+                entities micro.
+            ignore_empty: Leaves out a class that a group's target lacks. By default it is as the metric was made.
+        """
         return public(value(self._by_group.record, self._name(name, average, False, ignore_empty)))
 
     @overload
@@ -111,7 +118,16 @@ class Groups(Mapping[Key, Any]):
         ignore_empty: bool | None = None,
         seed: int = 0,
     ) -> tuple[Any, Any]:
-        """The confidence interval of the mean over the groups, by resampling them."""
+        """The confidence interval of the mean over the groups, by resampling them.
+
+        Args:
+            name: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted", or None for a tensor in class order. "auto" is macro, or for
+                entities micro.
+            level: The confidence level, from 0.5 to 0.999.
+            ignore_empty: Leaves out a class that a group's target lacks. By default it is as the metric was made.
+            seed: Fixes the resampling.
+        """
 
         [bounds] = intervals(self._by_group.record, [self._name(name, average, False, ignore_empty)], level, seed)
         assert bounds is not None
@@ -120,21 +136,39 @@ class Groups(Mapping[Key, Any]):
     def worst(
         self, k: int = 5, score: ScoreRef | None = None, average: Average = "auto", *, ignore_empty: bool | None = None
     ) -> list[GroupScore]:
-        """The `k` worst groups, worst first. The default score is the one that the groups print."""
+        """The `k` worst groups, worst first. The default score is the one that the groups print.
+
+        Args:
+            k: How many to give, each as a named tuple of `key`, `value` and `size`.
+            score: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted". "auto" is macro, or for entities micro.
+            ignore_empty: Leaves out a class that a group's target lacks. By default it is as the metric was made.
+        """
         by_group, name = self._by_group, self._name(score, average, True, ignore_empty)
         values, order = by_group.each(name), by_group.worst_first(name)
         order = order[~np.isnan(values[order])][: arguments.how_many(k)]
         return [*map(GroupScore, *(each[order].tolist() for each in (by_group.keys, values, by_group.sizes)))]
 
     def to_pandas(self, *, ignore_empty: bool | None = None, escape_formulas: bool = False) -> "DataFrame":
-        """A line for each group, worst first, with its size and scores. Needs the `pandas` extra."""
+        """A line for each group, worst first, with its size and scores. Needs the `pandas` extra.
+
+        Args:
+            ignore_empty: Leaves out a class that a group's target lacks. By default it is as the metric was made.
+            escape_formulas: Puts an apostrophe before a name or an id that a spreadsheet would run as a formula, such
+                as `=1+1`.
+        """
 
         return group_table.frame(
             self._by_group, self._name(None, None, False, ignore_empty).ignore_empty, escape_formulas
         )
 
     def plot(self, ax: "Axes | None" = None, *, score: ScoreRef | None = None) -> "tuple[Figure, Axes]":
-        """The spread of the groups' scores. Needs the `plot` extra."""
+        """The spread of the groups' scores. Needs the `plot` extra.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default it makes a figure.
+            score: The score to draw: as a line for each of up to 40 groups, or else as a histogram.
+        """
         from torch_confmat._display import plot_groups
 
         return plot_groups.draw(self._by_group, self._name(score, "auto", one_number=True).pooled(), ax)

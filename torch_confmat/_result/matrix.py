@@ -36,7 +36,14 @@ if TYPE_CHECKING:
 
 
 class Mistake(NamedTuple):
-    """`margin` is NaN for a hard label."""
+    """A row that the model got wrong.
+
+    Attributes:
+        id: The row's id.
+        actual: The name of its class.
+        predicted: The name of the class that it was taken for.
+        margin: How far the wrong answer won, in the units of `preds`. It is NaN for a hard label.
+    """
 
     id: int | str
     actual: str
@@ -45,7 +52,21 @@ class Mistake(NamedTuple):
 
 
 class Comparison(Changes):
-    """What `ConfusionMatrix.compare` returns. It prints as a set of tables."""
+    """What `ConfusionMatrix.compare` returns. It prints as a set of tables.
+
+    Attributes:
+        scores: Each score's `before`, `after` and `change`, by name.
+        gained: The classes whose F1 rose most, each with its `name`, `before`, `after` and `change`.
+        lost: Those whose F1 fell most.
+        grew: The confusions that grew most, each with `actual`, `predicted`, `before`, `scaled`, `after` and `change`.
+            `scaled` is the earlier count at the later size of its class.
+        shrank: Those that shrank most.
+        only_before: The classes that the later result lacks.
+        only_after: The classes that the earlier result lacks.
+        notes: What hinders the comparison.
+        test: A `PairedTest`, if both results kept their samples or share a grouping.
+        tested: The name of that test's score.
+    """
 
     def __repr__(self) -> str:
         return text.render_changes(self)
@@ -57,9 +78,19 @@ class ConfusionMatrix:
     A metric's `result()` gives one. It can also be built from any square matrix, dense or sparse, or from multilabel
     counts of shape (labels, 2, 2).
 
+    Printing it shows the matrix and a table of the classes, or above 20 classes the worst classes and top confusions.
+    Results with the same classes and settings can be added, as in `a + b` and `sum(results)`. The sum has curves or
+    samples only if both do. `a == b` ignores which scores were asked for.
+
     >>> result = ConfusionMatrix([[6, 2, 0], [1, 6, 0], [1, 1, 8]], ["dog", "cat", "snake"])
     >>> result.score("accuracy")
     0.8
+
+    Args:
+        counts: The counts. A crosstab is matched by its labels, and loses its totals. Whole floats become integers.
+        class_names: Distinct names in class order, or a mapping between names and indices.
+        zero_division: The score of a class that was seen but whose ratio is 0/0. NaN leaves it out of the averages.
+        exclude_from_average: Classes that are scored but not averaged.
     """
 
     __slots__ = ("_record",)
@@ -98,7 +129,7 @@ class ConfusionMatrix:
 
     @property
     def counts(self) -> Tensor:
-        """A copy of the counts: int64, or float64 with weights. Sparse above 4,096 classes."""
+        """A copy of the counts, as int64, or float64 with weights. Sparse above 4,096 classes."""
         return self._record.counts.tensor(self._record.counts.values)
 
     @property
@@ -139,6 +170,13 @@ class ConfusionMatrix:
         >>> result = ConfusionMatrix([[3, 1], [0, 4]], ["dog", "cat"])
         >>> result.score("recall", average=None), result.score("recall", of="dog")
         (tensor([0.7500, 1.0000], dtype=torch.float64), 0.75)
+
+        Args:
+            name: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted", or None for a tensor in class order. "auto" is macro, or for
+                entities micro.
+            beta: For "fbeta". By default it is the metric's.
+            of: One class, by name or index, in place of an average.
         """
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
         found = value(record, parsed)[place]
@@ -173,6 +211,16 @@ class ConfusionMatrix:
         >>> low, high = ConfusionMatrix([[45, 5], [5, 45]]).interval("accuracy")
         >>> round(low, 3), round(high, 3)
         (0.826, 0.945)
+
+        Args:
+            name: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted", or None for a tensor in class order. "auto" is macro, or for
+                entities micro.
+            level: The confidence level, from 0.5 to 0.999.
+            beta: For "fbeta". By default it is the metric's.
+            seed: Fixes the resampling.
+            of: One class, by name or index, in place of an average.
+            cluster: A grouping whose rows depend on each other, such as "patient".
         """
 
         record, parsed, place = arguments.about(self._record, name, average, beta, of)
@@ -181,7 +229,13 @@ class ConfusionMatrix:
         return public(bounds[0][place]), public(bounds[1][place])
 
     def error_bound(self, name: ScoreRef, average: Average | None = "auto") -> Any:
-        """How far a ranking score can be from the exact one, in the form that `score` gives. 0.0 when it is exact."""
+        """How far a ranking score can be from the exact one, in the form that `score` gives. 0.0 when it is exact.
+
+        Args:
+            name: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted", or None for a tensor in class order. "auto" is macro, or for
+                entities micro.
+        """
         record, parsed, _ = arguments.about(self._record, name, average)
         if isinstance(parsed.row, Ranking) and not parsed.grouping:
             return public(parsed.row.value_and_bound(record.scorer, parsed.average)[1])
@@ -196,6 +250,11 @@ class ConfusionMatrix:
         >>> result = evaluate(preds=[0.2, 0.4, 0.9], target=[0, 1, 1], task="binary", from_logits=False, curves=True)
         >>> result.curve("roc").tpr.tolist()
         [0.0, 0.5, 1.0, 1.0]
+
+        Args:
+            kind: "roc" gives `fpr`, `tpr` and `thresholds`. "pr" gives `precision`, `recall` and `thresholds`.
+                "calibration" gives the `confidence`, `frequency` and `count` of each occupied bin.
+            of: One class or label, by name or index.
         """
         return curve_points.curve(self._record.scorer, kind, arguments.which(self._record, of), torch.from_numpy)
 
@@ -208,13 +267,21 @@ class ConfusionMatrix:
         >>> result = evaluate(preds=[0.1, 0.3, 0.9], target=[0, 1, 1], task="binary", from_logits=False, curves=True)
         >>> result.best_threshold(), result.at_threshold(0.2).score("f1")
         (0.2, 1.0)
+
+        Args:
+            score: Any score of the counts.
+            at_least: Maps other scores to their floors, as in `{"recall": 0.9}`.
         """
         record = self._record
         found = thresholds.best(record, record.parse(score), arguments.floors(record, at_least))
         return public(found if record.multilabel else found[0])
 
     def at_threshold(self, threshold: Any) -> "ConfusionMatrix":
-        """The result that a metric with this threshold, or one for each label, would have given."""
+        """The result that a metric with this threshold, or one for each label, would have given.
+
+        Args:
+            threshold: A probability, or with `raw_scores` any finite number.
+        """
         record = self._record
         wanted = arguments.thresholds(threshold, record.layout.matrices, record.asked.raw_scores)
         return self._of(thresholds.moved(record, wanted))
@@ -226,6 +293,9 @@ class ConfusionMatrix:
         >>> result = evaluate(preds=[0, 1, 1, 1], target=[0, 1, 0, 1], groups={"site": ["a", "a", "b", "b"]})
         >>> result.by("site").worst(1, "accuracy")
         [GroupScore(key='b', value=0.5, size=2)]
+
+        Args:
+            grouping: One of the names in `group_by`.
         """
         return Groups(ByGroup.of(self._record, grouping), self._of)
 
@@ -246,6 +316,15 @@ class ConfusionMatrix:
         >>> old, new = (evaluate(preds=[p] * 6 + [0], target=[1] * 6 + [0], ids=range(7)) for p in (0, 1))
         >>> round(new.paired_test(old).p_value, 5)
         0.03125
+
+        Args:
+            before: The other result.
+            score: A score's name, or a `Score`.
+            average: "macro", "micro" or "weighted". "auto" is macro, or for entities micro.
+            of: One class, by name or index, in place of an average.
+            cluster: A grouping to pair by, in place of the ids.
+            level: The confidence level, from 0.5 to 0.999.
+            seed: Fixes the resampling.
         """
 
         new, old = combine.aligned(self._record, record_of(before, "paired_test"))
@@ -257,6 +336,9 @@ class ConfusionMatrix:
 
         >>> ConfusionMatrix([[3, 1], [0, 0]]).normalized("true").tolist()
         [[0.75, 0.25], [0.0, 0.0]]
+
+        Args:
+            over: "true" or "actual" for rows, "pred" or "predicted" for columns, or "all".
         """
         counts = self._record.counts
         sums, side = counts.sums, counts.layout.side
@@ -275,6 +357,9 @@ class ConfusionMatrix:
 
         >>> ConfusionMatrix([[6, 2], [1, 9]], ["dog", "cat"]).top_confusions(1)
         [Confusion(actual='dog', predicted='cat', count=2, rate=0.25)]
+
+        Args:
+            k: How many to give.
         """
         return self._record.confusions(arguments.how_many(k))
 
@@ -286,6 +371,10 @@ class ConfusionMatrix:
         >>> metric.update([[0.0, 3.0], [2.0, 0.0]], [0, 0], ids=["a.png", "b.png"])
         >>> metric.result().mistakes(actual="dog")
         [Mistake(id='a.png', actual='dog', predicted='cat', margin=3.0)]
+
+        Args:
+            actual: Only the rows of this class.
+            predicted: Only the rows that were taken for this class.
         """
         record, side = self._record, self._record.layout.side
         row, column = arguments.which(record, actual), arguments.which(record, predicted)
@@ -306,6 +395,11 @@ class ConfusionMatrix:
         >>> before, after = ConfusionMatrix([[2, 2], [0, 4]]), ConfusionMatrix([[4, 0], [0, 4]])
         >>> after.compare(before).scores["accuracy"]
         ScoreChange(before=0.75, after=1.0, change=0.25)
+
+        Args:
+            other: The earlier result. Classes are matched by name.
+            k: How many classes and confusions to list each way.
+            average: "macro", "micro" or "weighted". "auto" is macro, or for entities micro.
         """
         return Comparison(**vars(compare.compare(self._record, record_of(other, "compare"), k, average)))
 
@@ -315,6 +409,9 @@ class ConfusionMatrix:
         >>> result = ConfusionMatrix([[6, 2, 0], [1, 6, 0], [1, 1, 8]], ["dog", "cat", "snake"])
         >>> result.merge_classes({"mammal": ["dog", "cat"]}).counts.tolist()
         [[15, 0], [2, 8]]
+
+        Args:
+            mapping: From each fine class to its coarse name, or from each coarse name to its fine classes.
         """
         return self._of(combine.merge_classes(self._record, mapping))
 
@@ -327,7 +424,15 @@ class ConfusionMatrix:
         title: str | None = None,
         label: str | None = None,
     ) -> "tuple[Figure, Axes]":
-        """A heat map or a curve. `label` names a curve among others on one `ax`. Needs the `plot` extra."""
+        """A heat map or a curve. `label` names a curve among others on one `ax`. Needs the `plot` extra.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default it makes a figure.
+            kind: "matrix", "roc", "pr" or "calibration".
+            of: One class or label, for a curve.
+            title: In place of the default title.
+            label: The curve's name in the legend.
+        """
         arguments.check_axes(ax)
         from torch_confmat._display import plot_curves, plot_matrix
 
@@ -340,7 +445,10 @@ class ConfusionMatrix:
     def to_pandas(self, table: to_pandas.Table = "matrix", *, escape_formulas: bool = False) -> "DataFrame":
         """The matrix, the per-class scores, every confusion, or the kept rows. Needs the `pandas` extra.
 
-        With `escape_formulas`, a name or id that a spreadsheet would run as a formula gets a leading apostrophe.
+        Args:
+            table: "matrix", "classes", "confusions", "mistakes" or "samples".
+            escape_formulas: Puts an apostrophe before a name or an id that a spreadsheet would run as a formula, such
+                as `=1+1`.
         """
         return to_pandas.build(self._record, table, escape_formulas)
 
@@ -366,20 +474,32 @@ class ConfusionMatrix:
     ) -> Path:
         """Writes one self-contained page, and returns its path. Pictures need the `report` extra.
 
-        `show(id)` gives a picture (PIL, array or tensor) or a text for a kept mistake, or for one of the worst images
-        or sentences. `before` adds what changed.
+        Args:
+            path: The file to write.
+            title: The page's heading.
+            show: Gives a picture (PIL, array or tensor) or a text for an id. It is called for the kept mistakes, and
+                for the worst images or sentences.
+            before: An earlier result. The page then shows what changed.
         """
 
         earlier = None if before is None else page.Earlier(*compare.earlier(self._record, record_of(before, "before")))
         return write_atomically(path, page.single(self._record, title, show, earlier))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the whole result as JSON, atomically, and returns its path."""
+        """Writes the whole result as JSON, atomically, and returns its path.
+
+        Args:
+            path: The file to write.
+        """
         return json_format.save(self._record, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "ConfusionMatrix":
-        """Reads what `save` wrote, in this release or an earlier one."""
+        """Reads what `save` wrote, in this release or an earlier one.
+
+        Args:
+            path: The file to read.
+        """
         return cls._of(json_format.load(path))
 
     def __add__(self, other: "ConfusionMatrix") -> "ConfusionMatrix":

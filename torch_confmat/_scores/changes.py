@@ -24,9 +24,16 @@ NO_TEST = (
 
 
 class PairedTest(NamedTuple):
-    """`difference` is after less before, from `low` to `high`. The p-value is two-sided.
+    """Whether two results on the same data really differ.
 
-    `fixed` and `broken` are the ids that became right and wrong; with `cluster`, the groups that got better and worse.
+    Attributes:
+        difference: The later score less the earlier.
+        low: The lower end of its interval.
+        high: The upper end.
+        p_value: It is two-sided.
+        method: "mcnemar", "delong", "permutation" or "bootstrap".
+        fixed: The ids that became right, or with `cluster` the groups that got better.
+        broken: The ids that became wrong, or the groups that got worse.
     """
 
     difference: float

@@ -68,10 +68,19 @@ class Remark(NamedTuple):
 
 
 class Confusion(NamedTuple):
+    """A cell off the diagonal.
+
+    Attributes:
+        actual: The name of its row's class.
+        predicted: The name of its column's class.
+        count: How many rows it holds, or their weight.
+        rate: Its share of the actual class.
+    """
+
     actual: str
     predicted: str
     count: int | float  # type: ignore[assignment]
-    rate: float  # share of the actual class
+    rate: float
 
 
 @dataclass(frozen=True, eq=False)

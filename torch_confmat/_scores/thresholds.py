@@ -186,8 +186,8 @@ def _unreachable(ladder: Ladder, name: Name, whose: str, best: float, split: int
     near = np.nan_to_num(ladder.low[min(split, len(ladder.low) - 1)], posinf=ladder.high[split - 1], neginf=0)
     return (
         f"{found} at a cut near {near:.7g}, where logits are so large that their probabilities are the same float. "
-        f"If they are no logits, pass raw_scores=True. Or count the scores minus {near:.7g} in their place, which "
-        "keeps their order."
+        f"Count the scores minus {near:.7g} in their place, which keeps their order. If they are no logits, pass "
+        "raw_scores=True."
     )
 
 

@@ -24,6 +24,10 @@ def real_rows(dataloader: Any, batch_idx: int) -> Tensor:
     >>> loader = DataLoader(data, batch_size=2, sampler=DistributedSampler(data, num_replicas=2, rank=1))
     >>> [real_rows(loader, batch_idx).tolist() for batch_idx in range(len(loader))]
     [[True, True], [False]]
+
+    Args:
+        dataloader: The loader that the batch came from, as Fabric or Accelerate has prepared it.
+        batch_idx: The batch's index in this pass, from 0.
     """
     if isinstance(dataloader, list | tuple | dict):
         raise TypeError("real_rows takes one loader. Of several, pass the one that this batch came from.")

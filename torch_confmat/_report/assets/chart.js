@@ -127,7 +127,8 @@ function tagOffset(point) {
 function markOf(point, scale) {
   if (point.mark == null) return null;
   const [x, y] = positionOf(point, scale);
-  const tag = point.tag && h("text", { class: "tag", x, y, dy: tagOffset(point), "text-anchor": "middle" }, point.tag);
+  const anchor = scale.x.place(point.x) < 5 ? "start" : "middle"; // clear of the axis's figures
+  const tag = point.tag && h("text", { class: "tag", x, y, dy: tagOffset(point), "text-anchor": anchor }, point.tag);
   return [dot(point, `${point.kind} ${point.mark}`, scale), tag];
 }
 

@@ -54,7 +54,7 @@ function labelChoice(result, label) {
 }
 
 /** Raw scores get round steps, about a thousand of them. */
-function scaleOf({ span }) {
+function scaleOf({ slider: span }) {
   if (!span) return SHARES;
   const step = 10 ** Math.floor(Math.log10((span[1] - span[0] || 1) / 300));
   const round = (steps) => Number((steps * step).toPrecision(15));

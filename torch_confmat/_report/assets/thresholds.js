@@ -18,9 +18,10 @@ function runningTotals(values) {
 /** Each label's scores, from the lowest level up. Split n leaves the n lowest levels negative. */
 export class Ladders {
   /** Only raw scores have a `span`. Other thresholds run from 0 to 1. */
-  constructor({ logits, span, stops, labels }) {
+  constructor({ logits, span, slider, stops, labels }) {
     this.logits = logits;
     this.span = span;
+    this.slider = slider;
     this.stops = stops;
     this.labels = labels.map(({ tops, negatives, positives }) => ({
       tops: unpacked(tops),

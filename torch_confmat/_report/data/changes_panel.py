@@ -11,7 +11,6 @@ from torch_confmat._report.data import scores_panel
 from torch_confmat._report.data.json_numbers import figure, interval
 from torch_confmat._report.data.mistakes_panel import chosen
 from torch_confmat._report.data.places import Places, in_turns
-from torch_confmat._result import combine
 from torch_confmat._scores.changes import NO_TEST, ConfusionChange, changes, scored_like
 from torch_confmat._scores.group_scores import clustering, value_of
 from torch_confmat._scores.parse_name import Name
@@ -65,7 +64,9 @@ def _score(after: Record, before: Record, aligned: tuple[Record, Record] | None,
     found: dict[str, Any] = {"before": figure(was), "after": figure(now), "change": figure(now - was)}
     cluster = name.grouping or clustering([after, before])
     try:
-        test = paired_tests.paired_test(*(aligned or combine.aligned(after, before)), name, cluster, 0.95, 0)
+        if aligned is None:
+            raise ValueError("They name their classes differently. Give both the same names, in the same order.")
+        test = paired_tests.paired_test(*aligned, name, cluster, 0.95, 0)
         return found | {"interval": interval(test.low, test.high), "p": test.p_value}
     except ValueError as error:
         found["why unpaired"] = str(error)

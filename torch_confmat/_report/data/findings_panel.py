@@ -49,7 +49,7 @@ def _class(record: Record) -> Iterator[Line]:
     score = findings.score_of_classes(record)
     values, others = record.score(score, None), findings.occurring(record)
     others[index] = False
-    is_worst = not (np.delete(values, index) <= values[index]).any()
+    is_worst = not ((values < values[index]).any() or (values[others] == values[index]).any())
     lead = f"The worst {noun} is {_name(record, index)}." if is_worst else f"The {noun} {_name(record, index)} is weak."
     rest = "the rest" if others.sum() == (~np.isnan(values)).sum() - 1 else "the others that occur and are averaged"
     detail = f"Its {score} is {number(values[index])}, against {number(values[others].mean())} for {rest}."

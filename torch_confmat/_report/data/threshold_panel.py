@@ -15,6 +15,7 @@ from torch_confmat._tallies.samples import Samples
 
 MAX_SCORES = 60_000
 _MOST_STOPS = 2000
+_SQUEEZED = 0.15  # of the slider
 
 
 def ladders(record: Record) -> dict[str, Any] | None:
@@ -29,18 +30,31 @@ def ladders(record: Record) -> dict[str, Any] | None:
     return {
         "logits": kept.from_logits and not kept.raw_scores,
         "span": _span(record, labels) if kept.raw_scores else None,
+        "slider": _ends_of_slider(record, labels) if kept.raw_scores else None,
         "stops": None if stops is None else stops.tolist(),
         "labels": [_levels(each, stops) for each in labels],
     }
 
 
 def _span(record: Record, labels: list[Ladder]) -> list[float]:
-    """Of raw scores: the slider's ends, between which every split can be made."""
+    """Of raw scores: two thresholds between which every split can be made."""
     ends = [*(record.threshold or ())]
     for ladder in labels:
         thresholds = ladder.choices()[1]
         ends += [*thresholds[:1], *thresholds[-1:]]
     return [float(min(ends)), float(max(ends))]
+
+
+def _ends_of_slider(record: Record, labels: list[Ladder]) -> list[float]:
+    """A few huge distances would squeeze all the useful thresholds into a corner. The box still takes any."""
+    least, most = _span(record, labels)
+    telling = [*(record.threshold or ())]
+    for ladder in labels:
+        telling += [*ladder.low[ladder.levels.positives > 0][:1], *ladder.high[ladder.levels.negatives > 0][-1:]]
+    low, high = np.clip([min(telling, default=least), max(telling, default=most)], least, most).tolist()
+    if not 0 < high - low < _SQUEEZED * (most - least):
+        return [least, most]
+    return [max(least, low - (high - low) / 2), min(most, high + (high - low) / 2)]
 
 
 def _levels(ladder: Ladder, stops: np.ndarray | None) -> dict[str, Any]:
