@@ -12,9 +12,8 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
-# Without the tests that need a Trainer, a browser, a second process or Triton's interpreter.
 test-quick: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --quick
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/build_site.py

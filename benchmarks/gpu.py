@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from benchmarks import contenders, tallies
 from benchmarks.contenders import VOID, Case, Contender
 from benchmarks.measure import duration, race, table
-from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics
+from torch_confmat import BinaryConfusionMetrics, ConfusionMetrics, fuse
 
 Calls = dict[str, Callable[[], object]]
 
@@ -98,6 +98,12 @@ def small_batches(bench: Bench) -> Iterator[Target]:
         calls = {"ours": partial(ours, *batch), "torchmetrics' accuracy": partial(theirs.to(bench.device), *batch)}
         tallies.agree({"ours": ours(*batch)["accuracy"], "torchmetrics": theirs(*batch)}, 1e-6)
         yield against(f"`forward` of four scores, {case}", bench.time(calls), "torchmetrics' accuracy", 2)
+
+        plain = contenders.torchmetrics_collection(classes, validate=False, matrix=False).to(bench.device)
+        fused = fuse(plain)
+        torch.testing.assert_close(fused(*batch), plain(*batch))
+        calls = {"ours": partial(fused, *batch), "the collection": partial(plain, *batch)}
+        yield against(f"`forward` of a fused collection, {case}", bench.time(calls), "the collection", 3)
 
 
 def as_in_images(case: Case, dtype: torch.dtype, device: str) -> tuple[Tensor, Tensor]:

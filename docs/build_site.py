@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SITE = ROOT / "build" / "site"
 
 MENU = {
-    "Start": ["docs/tutorial", "docs/lightning", "docs/callback", "docs/fuse"],
+    "Start": ["docs/tutorial", "docs/lightning", "docs/callback", "docs/fuse", "docs/examples"],
     "Tasks": ["docs/tasks", "docs/segmentation", "docs/tokens"],
     "Analysis": ["docs/analysis", "docs/curves", "docs/intervals", "docs/runs"],
     "Training": ["docs/resuming", "docs/distributed", "docs/huggingface", "docs/gpu"],
@@ -26,7 +26,8 @@ MENU = {
 }
 LIVE_REPORT = """
 <p><a href="../sample/report.html">Open the report in a page of its own.</a></p>
-<iframe src="../sample/report.html" title="The tutorial's report" style="width: 100%; height: 44rem; border: 1px solid #ccc">
+<iframe src="../sample/report.html" title="The report"
+        style="width: 100%; height: 44rem; border: 1px solid #ccc">
 </iframe>
 """
 

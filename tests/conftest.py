@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -23,11 +24,20 @@ def pytest_addoption(parser):
     parser.addoption("--two-hosts", action="store_true", help="also run DDP across two network namespaces (needs root)")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(config, items):
-    """Without a GPU its cases are deselected, so that a skip stands out."""
+    """Marks whole kinds of test as slow. Without a GPU its cases are deselected, so that a skip stands out."""
+    for item in items:
+        if item.path.parent.name == "trainers" or "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
     if not torch.cuda.is_available():
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cuda")])
         items[:] = [item for item in items if not item.get_closest_marker("cuda")]
+
+
+def pytest_collection_finish():
+    """The imports leave a million objects, which every full collection of garbage would go through again."""
+    gc.freeze()
 
 
 @pytest.fixture(params=BACKENDS)

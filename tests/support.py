@@ -26,7 +26,7 @@ BACKENDS = [
     "bincount",
     "numba",
     "reference",
-    "triton",
+    pytest.param("triton", marks=pytest.mark.slow),
     pytest.param("bincount-cuda", marks=pytest.mark.cuda),
     pytest.param("triton-cuda", marks=pytest.mark.cuda),
 ]

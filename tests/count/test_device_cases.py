@@ -60,6 +60,7 @@ def test_a_tensor_without_storage_is_counted(make):
 
 
 @pytest.mark.parametrize("backend", ["bincount", "numba", "triton"])
+@pytest.mark.slow
 def test_the_output_of_a_row_parallel_head_is_counted(backend):
     if backend != "bincount":
         pytest.importorskip(backend, minversion="3.6" if backend == "triton" else None)
@@ -68,7 +69,7 @@ import time, torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed._functional_collectives import all_reduce
 from torch.distributed._tensor import Shard, distribute_tensor
-from tests.count.test_device_cases import SCORES, TARGET
+from {__name__} import SCORES, TARGET
 from torch_confmat import ConfusionMetrics
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 mesh, metric = init_device_mesh("cpu", (1,)), ConfusionMetrics(4, backend={backend!r})
@@ -79,7 +80,8 @@ print(metric.result().counts.tolist())
 time.sleep(0.2)  # torch 2.4 aborts if Python ends while a gloo thread still holds a tensor
 """
     wanted = expected(TARGET, SCORES.argmax(1), 4, [2] * 32)
-    assert run("-c", code, env={"TRITON_INTERPRET": "1"}).splitlines()[-1] == str(wanted)
+    env = {"TRITON_INTERPRET": "1"} if torch.cuda.is_available() else None  # without a GPU it is set already
+    assert run("-c", code, env=env).splitlines()[-1] == str(wanted)
 
 
 def test_an_old_card_counts_in_plain_torch(monkeypatch):

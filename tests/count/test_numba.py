@@ -37,6 +37,7 @@ def with_variables(code, **variables):
     return run("-c", f"import os; os.environ.update({variables!r})\n{code}")
 
 
+@pytest.mark.slow
 def test_auto_waits_until_compiling_pays_then_uses_the_disk_cache_and_survives_its_damage(tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert "compiled 1 of 1" in with_variables(COUNT, **cache)
@@ -46,6 +47,7 @@ def test_auto_waits_until_compiling_pays_then_uses_the_disk_cache_and_survives_i
     assert with_variables(TWICE, **cache).splitlines()[-1] == "4 ['Numba cannot run']"
 
 
+@pytest.mark.slow
 def test_with_the_compiler_switched_off_it_warns_once_and_counts():
     assert with_variables(TWICE, NUMBA_DISABLE_JIT="1").splitlines()[-1] == "4 ['Numba cannot run']"
 
@@ -61,6 +63,7 @@ def test_each_dtype_pays_for_its_own_loops_unless_the_work_at_hand_does(monkeypa
     assert chosen("float16", 10**10) == "numba_launch"
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_write_still_counts(tmp_path):
     package = tmp_path / "torch_confmat"
     shutil.copytree(ROOT / "torch_confmat", package, ignore=shutil.ignore_patterns("__pycache__"))
@@ -71,6 +74,7 @@ def test_an_install_with_nowhere_to_write_still_counts(tmp_path):
     assert f"{package / '__init__.py'} compiled 1 of 1" in run("-c", COUNT, cwd=tmp_path, env=env)
 
 
+@pytest.mark.slow
 def test_threads_stay_within_torchs_limit_and_forked_workers_are_safe():
     code = """
 import sys, threading, torch, torch_confmat

@@ -140,6 +140,7 @@ def main(folder):
     return alike, metric.compute().item() if dist.get_rank() else metric.result().score("f1"), reduced
 
 
+@pytest.mark.slow
 def test_ranks_reduce_only_class_sums_unless_one_asks_for_the_result(tmp_path):
     preds, target = noisy_labels(400, 300)
     f1 = pytest.approx(metrics.f1_score(target, preds, average="macro"))

@@ -73,6 +73,7 @@ def test_memory_does_not_grow_with_the_samples():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
+@pytest.mark.slow
 def test_under_a_memory_cap_everything_works_or_is_refused_with_its_size(tmp_path):
     pytest.importorskip("pandas")
     pytest.importorskip("matplotlib")

@@ -15,6 +15,7 @@ from torch_confmat._common import devices
 from torch_confmat._count import choose_backend, plain_torch
 
 pytest.importorskip("triton", minversion="3.6")
+pytestmark = pytest.mark.slow
 COMPILED = {"TRITON_INTERPRET": None}
 
 

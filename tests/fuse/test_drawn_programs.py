@@ -238,6 +238,7 @@ def main(folder):
 
 
 @pytest.mark.parametrize("ranks", PROGRAMS_ON_RANKS)
+@pytest.mark.slow
 def test_ranks_with_different_histories_neither_hang_nor_differ(ranks, tmp_path):
     reads = on_ranks(ranks, __name__, tmp_path, timeout=300)
     assert min(reads) > 3 * PROGRAMS_ON_RANKS[ranks]

@@ -17,6 +17,7 @@ from tests.trainers.logging_module import Logs
 from torch_confmat import fuse
 from torch_confmat._metric.state import State
 
+pytestmark = pytest.mark.slow
 SCORES, TARGET = noisy_scores(27, 4)
 
 

@@ -281,6 +281,7 @@ def main(folder):
     return found
 
 
+@pytest.mark.slow
 def test_ranks(tmp_path):
     theirs, own = pair()[1], [tm.MulticlassF1Score(4) for _ in range(2)]
     for metric, batch in zip(own, (FIRST, SECOND), strict=True):

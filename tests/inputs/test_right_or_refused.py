@@ -334,6 +334,7 @@ def main(folder):
     return found
 
 
+@pytest.mark.slow
 def test_rows_that_every_rank_has_are_counted_once_where_chance_cannot_explain_it(tmp_path):
     assert (
         on_ranks(2, __name__, tmp_path) == [{"scores": {30}, "labels": {200}, "sorted": {200}, "constant": {200}}] * 2

@@ -202,6 +202,7 @@ def test_an_explicit_compute_group_is_refused():
         both.compute()  # where older torchmetrics first shares the state
 
 
+@pytest.mark.slow
 def test_the_first_update_of_a_process_may_be_compiled():
     code = """
 import torch

@@ -131,6 +131,7 @@ def test_own_states_go_with_the_counts(way):
     assert metric.compute()["distance"] == 0.5
 
 
+@pytest.mark.slow
 def test_logged_keys_are_those_of_an_own_compute_for_each_loader():
     logged = validated(Hooked(log_whole, InPercent(2, scores=["accuracy"], prefix="val_")), [right(3), wrong(4)])
     assert logged == {
@@ -139,6 +140,7 @@ def test_logged_keys_are_those_of_an_own_compute_for_each_loader():
     }
 
 
+@pytest.mark.slow
 def test_a_subclass_that_gives_one_number_is_logged_under_one_key():
     def step(module, preds, target, loader):
         module.metric(preds, target)
@@ -147,6 +149,7 @@ def test_a_subclass_that_gives_one_number_is_logged_under_one_key():
     assert validated(Hooked(step, ErrorRate(2)), rows([0, 0, 0, 1], [0, 0, 0, 0])) == {"error": 0.25}
 
 
+@pytest.mark.slow
 def test_own_states_are_kept_for_each_stage_and_start_afresh():
     def step(module, preds, target, loader):
         module.metric.update(preds, target)
@@ -159,6 +162,7 @@ def test_own_states_are_kept_for_each_stage_and_start_afresh():
     assert module.seen == pytest.approx([1 / 3, 0.25, 0.25, 0, 0.25, 0.25, 0])
 
 
+@pytest.mark.slow
 def test_the_callback_goes_through_an_own_update_and_compute():
     class Both(Shifted, InPercent):
         pass
@@ -218,6 +222,7 @@ def main(folder):
     return found
 
 
+@pytest.mark.slow
 def test_own_states_are_synced(tmp_path):
     total, logged = {"accuracy": 0.25, "distance": 1.5}, {"accuracy": 100, "rows": 5}
     assert on_ranks(2, __name__, tmp_path) == [

@@ -17,6 +17,7 @@ from tests.support import expected, noisy_labels
 from tests.tallies.tasks import TASKS, counted
 from torch_confmat import ConfusionMetrics, EntityConfusionMetrics, MultilabelConfusionMetrics, real_rows
 
+pytestmark = pytest.mark.slow
 PRED, TARGET = noisy_labels(90, 4)
 SCORES = np.eye(4)[PRED] * (1 + np.arange(90) % 5)[:, None]
 WEIGHT = np.arange(90) / 8
@@ -227,9 +228,11 @@ def test_a_sync_on_one_rank_alone_names_the_fix(tmp_path):
     (tmp_path / "alone.py").write_text("""
 import datetime, pytest, torch.distributed as dist
 from torch_confmat import ConfusionMetrics
-dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=20))
+dist.init_process_group("gloo")
+dist.barrier()  # so that the short timeout need not cover the ranks' start
+impatient = dist.new_group(timeout=datetime.timedelta(seconds=4))
 if dist.get_rank() == 0:
-    (metric := ConfusionMetrics(2, scores="accuracy")).update([0, 1], [0, 0])
+    (metric := ConfusionMetrics(2, scores="accuracy", process_group=impatient)).update([0, 1], [0, 0])
     with pytest.raises(RuntimeError, match="Every rank must call compute.*sync_on_compute=False"):
         metric.compute()
     metric.sync_on_compute = False

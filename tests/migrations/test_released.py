@@ -76,6 +76,7 @@ def test_pickled_answers():
     assert "accuracy" in repr(comparison)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_mid_epoch_with_its_runs_page(tmp_path):
     from tests.trainers.echo import Echo, Resumable, dataset, loader, trainer, truth
     from torch_confmat.lightning import ConfusionMatrixCallback
@@ -100,6 +101,7 @@ def test_a_checkpoint_from_mid_epoch_with_its_runs_page(tmp_path):
     assert len(list(aside.glob("results/*"))) == 5
 
 
+@pytest.mark.slow
 def test_a_runs_page_is_taken_in_with_all_that_it_holds(tmp_path):
     from tests.trainers.echo import Echo, dataset, loader, trainer, truth
     from torch_confmat.lightning import ConfusionMatrixCallback

@@ -142,6 +142,7 @@ def test_pickled_answers(release):
         assert sum(each.count for each in answers["confusions"]) == len(wrong)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
     from tests.fixtures.fd66fb7 import run
     from tests.trainers.echo import trainer
@@ -169,6 +170,7 @@ def test_a_checkpoint_with_best_and_a_threshold_and_its_runs_folder(tmp_path):
 
 
 @pytest.mark.parametrize("release", [*LATER, "578b905"])
+@pytest.mark.slow
 def test_checkpoints_with_fingerprints_and_their_runs_folder(release, tmp_path):
     from tests.fixtures.fd66fb7 import run
     from tests.trainers.echo import Drifting, trainer
@@ -203,6 +205,7 @@ def test_a_pickled_key_wrapper_and_table_of_runs():
 
 
 @pytest.mark.parametrize("release", ["487d6c1", "578b905"])
+@pytest.mark.slow
 def test_a_pickled_callback_goes_on(release):
     from tests.trainers.echo import Echo, loader, trainer, truth
 

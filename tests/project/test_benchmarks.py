@@ -21,7 +21,7 @@ def test_the_gpu_table_runs_at_a_small_size_and_reports_a_missed_target():
     pytest.importorskip("triton", minversion="3.6")
     bench = gpu.Bench("cuda" if torch.cuda.is_available() else "cpu", "triton", once, shrink=128)
     rows = [row for part in gpu.PARTS.values() for row in part(bench)]
-    assert len(rows) == 21
+    assert len(rows) == 23
     assert [gpu.Target("", 0, {}, ratio, 0.8).verdict for ratio in (0.79, 0.8)] == ["MISSED", "met"]
 
 
@@ -34,5 +34,6 @@ def test_a_tally_whose_answer_is_off_stops_the_benchmark():
         tallies.agree({"ours": 0.5, "peer": 0.6}, 0.01)
 
 
+@pytest.mark.slow
 def test_the_gpu_check_fails_without_a_gpu():
     assert "needs a CUDA device" in run("-m", "benchmarks.gpu_check", env={"CUDA_VISIBLE_DEVICES": ""}, check=False)

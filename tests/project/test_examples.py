@@ -12,6 +12,7 @@ import pytest
 from tests.processes import torchrun
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 
 

@@ -1,6 +1,8 @@
 import ast
 import graphlib
 
+import pytest
+
 import torch_confmat
 from tests.processes import run
 from tests.support import ROOT
@@ -34,6 +36,7 @@ def imports_of(path):
                 yield next(name for name in choices if name in MODULES)
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_no_optional_dependency():
     code = f"""
 import sys, torchmetrics
@@ -44,6 +47,7 @@ print(sorted({{name.partition(".")[0] for name in sys.modules.keys() - before}} 
     assert run("-c", code, fresh=True).splitlines()[-1] == "[]"
 
 
+@pytest.mark.slow
 def test_without_extras_it_counts_and_each_extra_names_its_install_command():
     code = f"""
 import sys, pytest, torchmetrics

@@ -7,6 +7,7 @@ import pytest
 from tests.support import noisy_scores
 from torch_confmat import evaluate
 
+pytestmark = pytest.mark.slow
 marionette = pytest.importorskip("marionette_driver.marionette")
 
 

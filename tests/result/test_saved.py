@@ -135,6 +135,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")
+@pytest.mark.slow
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = ConfusionMatrix(*PETS).save(tmp_path / "result.json")
     code = """
