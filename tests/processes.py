@@ -1,5 +1,6 @@
 """Real processes for the tests. Importing torch takes seconds, so most are forked from a server that has done it."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -25,6 +26,7 @@ def _be_python(arguments, cwd, env, log, fresh):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     if fresh:
         os.execv(sys.executable, [sys.executable, *arguments])
+    gc.freeze()  # a collection would touch, and so copy, every page that it shares with the server
     multiprocessing.set_start_method(None, force=True)
     if arguments[0] == "-c":
         sys.argv = ["-c", *arguments[2:]]
@@ -38,10 +40,10 @@ def _be_python(arguments, cwd, env, log, fresh):
 
 
 def run(*arguments, cwd=ROOT, env=None, check=True, timeout=400, fresh=False):
-    """Runs Python, from its start with `fresh` or `env`. A hang fails the test, and ends the process's children too."""
+    """Runs Python. Only with `fresh` do its imports see `env`. A hang fails the test, and ends its children too."""
     variables = {k: v for k, v in (os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})).items() if v is not None}
     with tempfile.NamedTemporaryFile("r") as log:
-        job = list(map(str, arguments)), cwd, variables, log.name, fresh or env is not None
+        job = list(map(str, arguments)), cwd, variables, log.name, fresh
         process = _FORKS.Process(target=_be_python, args=job)
         process.start()
         process.join(timeout)

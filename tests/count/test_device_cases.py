@@ -80,8 +80,8 @@ print(metric.result().counts.tolist())
 time.sleep(0.2)  # torch 2.4 aborts if Python ends while a gloo thread still holds a tensor
 """
     wanted = expected(TARGET, SCORES.argmax(1), 4, [2] * 32)
-    env = {"TRITON_INTERPRET": "1"} if torch.cuda.is_available() else None  # without a GPU it is set already
-    assert run("-c", code, env=env).splitlines()[-1] == str(wanted)
+    output = run("-c", code, env={"TRITON_INTERPRET": "1"}, fresh=torch.cuda.is_available())
+    assert output.splitlines()[-1] == str(wanted)
 
 
 def test_an_old_card_counts_in_plain_torch(monkeypatch):

@@ -71,7 +71,7 @@ def test_an_install_with_nowhere_to_write_still_counts(tmp_path):
     blocked = package / "_count" / "__pycache__"
     blocked.touch()
     env = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked), "NUMBA_CACHE_DIR": None, "PYTHONPATH": None}
-    assert f"{package / '__init__.py'} compiled 1 of 1" in run("-c", COUNT, cwd=tmp_path, env=env)
+    assert f"{package / '__init__.py'} compiled 1 of 1" in run("-c", COUNT, cwd=tmp_path, env=env, fresh=True)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ COMPILED = {"TRITON_INTERPRET": None}
 
 @pytest.fixture(scope="module")
 def report():
-    return json.loads(run("-m", "tests.count.triton_aot", env=COMPILED).splitlines()[-1])
+    return json.loads(run("-m", "tests.count.triton_aot", env=COMPILED, fresh=True).splitlines()[-1])
 
 
 def test_every_way_of_reading_compiles_ahead_of_time(report):
@@ -58,7 +58,7 @@ metric.backend = "auto"
 metric.update([0, 1], [0, 0])
 print(metric.result().counts.tolist())
 """
-    assert run("-c", code, env=COMPILED).splitlines()[-1] == "[[1, 1], [0, 0]]"
+    assert run("-c", code, env=COMPILED, fresh=True).splitlines()[-1] == "[[1, 1], [0, 0]]"
 
 
 def test_launches():
@@ -84,7 +84,7 @@ metric.backend = "auto"
 metric.update(*batch)
 print(metric.result().counts.tolist())
 """
-    assert run("-c", code, env=COMPILED).splitlines()[-1] == "[[1, 0, 0], [0, 0, 0], [0, 1, 1]]"
+    assert run("-c", code, env=COMPILED, fresh=True).splitlines()[-1] == "[[1, 0, 0], [0, 0, 0], [0, 1, 1]]"
 
 
 @pytest.fixture

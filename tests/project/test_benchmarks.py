@@ -36,4 +36,5 @@ def test_a_tally_whose_answer_is_off_stops_the_benchmark():
 
 @pytest.mark.slow
 def test_the_gpu_check_fails_without_a_gpu():
-    assert "needs a CUDA device" in run("-m", "benchmarks.gpu_check", env={"CUDA_VISIBLE_DEVICES": ""}, check=False)
+    output = run("-m", "benchmarks.gpu_check", env={"CUDA_VISIBLE_DEVICES": ""}, check=False, fresh=True)
+    assert "needs a CUDA device" in output

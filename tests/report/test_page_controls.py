@@ -76,7 +76,7 @@ def test_after_any_moves_the_page_is_as_a_fresh_load(visit, tmp_path, source):
     for _ in range(50):
         moves.append(move(page, draw))
         state = page.evaluate(STATE)
-        fresh.goto(page.url)
+        fresh.evaluate("url => history.replaceState(null, '', url)", page.url)
         fresh.reload()
         assert state == fresh.evaluate(STATE), (moves, page.url)
 

@@ -1,5 +1,6 @@
 """Small Lightning programs drawn from seeds. Every number that they log is held against scikit-learn."""
 
+import functools
 import random
 from typing import NamedTuple
 
@@ -172,6 +173,11 @@ def sklearns(program, key, shift):
     stage, score = name.split("_")
     sets = [(size, at) for at, size in enumerate(program.val_rows) if loader in ("", str(at))]
     sets = [(program.train_rows, 9)] if stage == "train" else sets
+    return score_of_sets(score, tuple(sets), shift)
+
+
+@functools.cache
+def score_of_sets(score, sets, shift):
     scores, target, _ = map(torch.cat, zip(*(dataset(size, seed=seed).tensors for size, seed in sets), strict=True))
     preds = (scores.argmax(1) + shift) % 4
     return metrics.f1_score(target, preds, average="macro") if score == "f1" else metrics.accuracy_score(target, preds)

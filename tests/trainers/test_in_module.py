@@ -109,7 +109,7 @@ def test_the_old_package_name_works_too():
     validated = "t.trainer().validate(t.Logs(), t.thirteen_rows())"
     code = f"import {__name__} as t; print({validated}[0]['val_f1'], t.pl.__name__)"
     pytest.importorskip("pytorch_lightning")
-    f1, package = run("-c", code, env={"LIGHTNING_PACKAGE": "pytorch_lightning"}).split()[-2:]
+    f1, package = run("-c", code, env={"LIGHTNING_PACKAGE": "pytorch_lightning"}, fresh=True).split()[-2:]
     assert (float(f1), package) == (pytest.approx(0.6127, abs=1e-4), "pytorch_lightning")
 
 

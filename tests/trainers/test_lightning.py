@@ -193,8 +193,8 @@ def test_a_module_can_log_the_metric_itself():
 
 def test_the_old_package_name_works_too():
     pytest.importorskip("pytorch_lightning")
-    code = """
-from tests.trainers.test_lightning import *
+    code = f"""
+from {__name__} import *
 test_each_stage_and_epoch_is_counted_apart("32-true")
 print("ran with", pl.__name__)
 """

@@ -743,11 +743,10 @@ def outcomes(request, tmp_path_factory):
         pytest.importorskip(package)
         if (count, package) not in found:
             found[count, package] = None  # so that a run that fails is not tried for every program
-            env = None if package == pl.__name__ else {"LIGHTNING_PACKAGE": package}
             folder = tmp_path_factory.mktemp("ranks")
             names = [case["name"] for case in chosen if (case["count"], case["package"]) == (count, package)]
             (folder / "chosen").write_text("\n".join(names))
-            found[count, package] = on_ranks(count, __name__, folder, env=env)
+            found[count, package] = on_ranks(count, __name__, folder, env={"LIGHTNING_PACKAGE": package})
         return found[count, package]
 
     return of
