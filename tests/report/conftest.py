@@ -4,11 +4,14 @@ import pytest
 
 from torch_confmat import ConfusionMatrix
 
+# The headless shell has the same engine and no windows to set up, so it opens a page in about half the time.
+CHROMIUMS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
+
 
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    path = next(filter(None, map(shutil.which, CHROMIUMS)), None)
     if path is None:
         pytest.skip("needs Chromium on PATH")
     with playwright.sync_playwright() as driver:
