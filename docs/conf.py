@@ -15,6 +15,7 @@ release = importlib.metadata.version("torch_confmat")
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 nitpicky = True
 default_role = "code"
+smartquotes = False  # so that a string such as "auto" can be copied
 myst_heading_anchors = 3
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
@@ -24,6 +25,7 @@ toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_title = f"{project} {release}"
 html_extra_path = ["extra"]
+html_show_search_summary = False  # a browser cannot fetch those from a folder on disk
 html_copy_source = html_show_copyright = html_show_sphinx = False
 
 # The other metrics share most of their arguments with `ConfusionMetrics`, and `forward` has those of `update`.
