@@ -126,7 +126,9 @@ def test_explicit_compute_groups_of_fused_members_are_refused_with_the_fix():
 
     plain = [tm.MulticlassF1Score(4), tm.MulticlassRecall(4)]
     with pytest.raises(TorchMetricsUserError, match="Pass the whole collection to fuse"):
-        grouped([fuse(each) for each in plain]).update(*FIRST)
+        collection = grouped([fuse(each) for each in plain])
+        collection.update(*FIRST)
+        collection.compute()  # torchmetrics 1.6 shares the states only now
     torch.testing.assert_close(fuse(grouped(plain))(*FIRST), grouped(plain)(*FIRST))
 
 

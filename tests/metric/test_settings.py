@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -140,7 +141,16 @@ def test_a_module_that_holds_the_metric_can_be_scripted():
     assert torch.jit.script(Model())(torch.ones(1)).item() == 2
 
 
+@pytest.fixture
+def no_garbage_collection():
+    """Python drops a KeyboardInterrupt that lands in a callback of the collector, and Hypothesis has one."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.usefixtures("no_garbage_collection")
 @pytest.mark.parametrize(
     "settings", [{"num_classes": 50}, {"num_classes": 100_000}, {"num_classes": 50, "group_by": "sample"}]
 )
