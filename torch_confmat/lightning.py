@@ -110,8 +110,12 @@ class ConfusionMatrixCallback(_Callback):
         report_dir: str | os.PathLike[str] | None = None,
         show: Show | None = None,
     ) -> None:
-        told = Told.of(class_names, from_logits, best) if metric is None else None
-        if metric is not None:
+        # `_scored` knows the scores' keys and directions.
+        if metric is None:
+            told = Told.of(class_names, from_logits, best)
+            self._scored = told.stand_in()
+        else:
+            told, self._scored = None, metric
             check_metric(metric)
             if class_names is not None or from_logits is not None:
                 raise ValueError("class_names and from_logits describe what is heard. With a metric, pass them to it.")
@@ -120,8 +124,6 @@ class ConfusionMatrixCallback(_Callback):
         if figures_every_n_epochs < 1:
             raise ValueError(f"figures_every_n_epochs must be at least 1, but is {figures_every_n_epochs}.")
 
-        # It knows the scores' keys and directions.
-        self._scored = Told.of(class_names, from_logits, best).stand_in() if metric is None else metric
         tuner = None
         if tune_threshold is not None:
             tuner = Tuner(monitors.asked_scores(self._scored).get(tune_threshold, tune_threshold))

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from torch_confmat._common.extras import require
 from torch_confmat._compare_runs.gate import Verdict
 from torch_confmat._compare_runs.run_statistics import SEEDS_ONLY, UNPAIRED, Difference, Summary, holm
@@ -106,16 +104,12 @@ class Sheet(NamedTuple):
 def doubts(records: Mapping[str, Sequence[Record]], names: Mapping[str, Name]) -> list[str]:
     found, first = [], next(iter(records.values()))[0]
     for model, (one, *others) in records.items():
-        if others and all(_same_counts(one, other) for other in others):
+        if others and all(one.counts.same_as(other.counts) for other in others):
             found.append(f"All the runs of {model} have the same counts. Check that they really differ.")
     for key, name in names.items():
         if mean := over_folds(first, name):
             found.append(f"{key} pools the scores of all folds, which is not their mean, {mean.text}.")
     return found
-
-
-def _same_counts(a: Record, b: Record) -> bool:
-    return np.array_equal(a.counts.index, b.counts.index) and np.array_equal(a.counts.values, b.counts.values)
 
 
 def verdict(outcome: Verdict, model: str, baseline: str, lone: bool) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_confmat._common import devices
 from torch_confmat._common.layout import FIRST_CELL
 from torch_confmat._count import reference
-from torch_confmat._metric.scoring import Total
+from torch_confmat._metric.scoring import Total, of_one_batch
 from torch_confmat._metric.state import ClassSums, State
 from torch_confmat._scores.record import Record
 from torch_confmat._scores.shares import Shares
@@ -40,9 +40,7 @@ class OneBatch:
         return self._state.settings.empty.holding(self._state.snapshot_of(self._rows))
 
     def shares(self, shares: Shares) -> dict[str, Any]:
-        if shares.take_tables and (table := self._state.table_of(self._rows)) is not None:
-            return shares.of_table(table)
-        return shares.of_sums(self._state.sums_of(self._rows))
+        return of_one_batch(shares, self._state, self._rows)
 
     def tally(self, kind: type[Additive]) -> Any:
         state = self._state

@@ -203,7 +203,8 @@ class _Fusion:
                 rewrap(member)
             if isinstance(holder, MetricCollection):
                 _regroup(holder)
-                holder.__class__ = FusedCollection if type(holder) is MetricCollection else type(holder)
+            if type(holder) is MetricCollection:  # a subclass keeps its class, and so its methods
+                holder.__class__ = FusedCollection
 
     def _check(self) -> None:
         names, planned = self._class_names, self._planned.values()

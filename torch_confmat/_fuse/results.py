@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from torch_confmat._fuse.member_values import share_of
-from torch_confmat._fuse.translation import SHARES, Counting, MemberScore
+from torch_confmat._fuse.translation import AREAS, SHARES, Counting, MemberScore
 from torch_confmat._result.matrix import ConfusionMatrix
 from torch_confmat._scores.averaging import Policy, Scorer
 from torch_confmat._scores.custom import OwnRow
@@ -58,7 +58,7 @@ def of_members(members: Mapping[str, Readable], key: str | None) -> ConfusionMat
     chosen = (
         records[key] if key else next((each for each in records.values() if each.total), records[next(iter(alike))])
     )
-    same = {name: each for name, each in records.items() if _have_same_cells(each, chosen)}
+    same = {name: each for name, each in records.items() if each.counts.same_as(chosen.counts)}
     if key is None and any(each.total for name, each in records.items() if name not in same):
         raise ValueError(name_one)
     if not chosen.total:
@@ -68,11 +68,6 @@ def of_members(members: Mapping[str, Readable], key: str | None) -> ConfusionMat
     whole_rows = counting._replace(by_whole_rows=True)
     exact_matches = {name: each for name, each in members.items() if each._counting == whole_rows}
     return ConfusionMatrix._of(_with_values(record, exact_matches) if chosen.total else record)
-
-
-def _have_same_cells(first: Record, second: Record) -> bool:
-    ours, theirs = first.counts, second.counts
-    return np.array_equal(ours.index, theirs.index) and np.array_equal(ours.values, theirs.values)
 
 
 def _parts_of(records: Any) -> dict[Any, Any]:
@@ -118,7 +113,7 @@ def _our_name(score: MemberScore, kind: str, policy: Policy) -> str | None:
         return f"top{score.top_k}_recall{suffix}"
     if name not in SHARES:
         pooled = name == "mcc" and kind == "multilabel"
-        return name + (suffix if name in ("auroc", "average_precision") else "_micro" * pooled)
+        return name + (suffix if name in AREAS else "_micro" * pooled)
     if name == "accuracy" and average == "micro":
         return name
     # In torchmetrics, a micro average also pools the classes that are ignored or were not seen.

@@ -123,13 +123,9 @@ class MemberBook(Book):
     def new_loader(self) -> SharedRows:
         return SharedRows(self.settings, self.device)
 
-    def use(self, settings: Settings) -> None:
+    def _keep_rows(self, reads_alike: bool) -> None:
         """Its rows may be other members' too, so it takes a copy where they would be checked otherwise."""
-        old, self.settings = self.settings, settings
-        self.changes += 1
-        if not settings.counts_like(old):
-            self.start_empty()
-        elif not settings.reads_like(old):
+        if not reads_alike:
             for count in self:
                 rows: Any = count.loaders
-                count.loaders = {index: each.copied(settings, self.device, 1) for index, each in rows.items()}
+                count.loaders = {index: each.copied(self.settings, self.device, 1) for index, each in rows.items()}

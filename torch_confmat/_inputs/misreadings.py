@@ -107,10 +107,9 @@ class _OneHotCheck:
 
 
 class _Sample(NamedTuple):
-    """Some of a batch's scores, with the extremes of all of them."""
+    """Some of a batch's scores, with the highest of all of them, which shows a NaN."""
 
     rows: Tensor
-    low: Tensor
     high: Tensor
     positions: int
 
@@ -143,7 +142,7 @@ class _LogitCheck:
         if on_host and _is_outside(low, high):
             self._settle()
         elif is_sampled:
-            self._add_sample(_Sample(_sample_of_scores(batch, rules), low, high, batch.target.numel()), rules, on_host)
+            self._add_sample(_Sample(_sample_of_scores(batch, rules), high, batch.target.numel()), rules, on_host)
 
     def _add_sample(self, sample: _Sample, rules: Rules, on_host: bool) -> None:
         window = (*self._window, sample)

@@ -255,10 +255,14 @@ class Book:
         """Takes other settings. Unless they count alike, it must hold no rows."""
         old, self.settings = self.settings, settings
         self.changes += 1
-        if not settings.counts_like(old):
+        if settings.counts_like(old):
+            self._keep_rows(reads_alike=settings.reads_like(old))
+        else:
             self.start_empty()
-            return
+
+    def _keep_rows(self, reads_alike: bool) -> None:
+        """Brings the counts under the settings that it has just taken."""
         for each in self.loaders():
-            if not settings.reads_like(old):
-                each.state = State(settings, self.device, each.state.snapshot() if each.updates else None)
-            each.state.settings = settings
+            if not reads_alike:
+                each.state = State(self.settings, self.device, each.state.snapshot() if each.updates else None)
+            each.state.settings = self.settings

@@ -182,30 +182,26 @@ class Counter:
 
     def read(self, metric: Metric, step: Step, loader: int | None, whole: bool) -> tuple[Reading, Total]:
         """The count that a call goes to, and its total over the ranks. `whole` asks for more than the scores need."""
-        settings = self.book.settings
-        if metric.sync_on_compute and self.has_other_ranks(metric, step):
-            ranks = self.ranks(metric, step)
-            reading = self.agree(metric, ranks, step, loader, whole)
-            total = self.total_over(ranks, reading)
+        reading, ranks = self.read_own_part(metric, step, loader, whole)
+        if ranks is None:
+            total = scoring.total_of(reading.state, self.book.settings, whole)
         else:
-            reading = self.read_own(metric, step, loader)
-            total = scoring.total_of(reading.state, settings, whole)
+            total = self.total_over(ranks, reading)
         self.object_to_tallied(total.invalid, reading)
         return reading, total
 
-    def read_to_freeze(self, metric: Metric, step: Step, loader: int | None) -> tuple[Reading, Ranks | None]:
-        """This rank's part, and the ranks to add it up with."""
-        if not (metric.sync_on_compute and self.has_other_ranks(metric, step)):
-            return self.read_own(metric, step, loader), None
-        ranks = self.ranks(metric, step)
-        return self.agree(metric, ranks, step, loader, whole=True), ranks
-
-    def read_own(self, metric: Metric, step: Step, loader: int | None) -> Reading:
+    def read_own_part(
+        self, metric: Metric, step: Step, loader: int | None, whole: bool = True
+    ) -> tuple[Reading, Ranks | None]:
+        """This rank's rows, and the ranks to add them up with, if there are any."""
+        if metric.sync_on_compute and self.has_other_ranks(metric, step):
+            ranks = self.ranks(metric, step)
+            return self.agree(metric, ranks, step, loader, whole), ranks
         self._refuse_misreading(self.misreadings.found(self.book.settings.rules))
         reading = self.book.read(step, loader)
         if reading.pass_ is not None:
             self._after_read_of_a_pass(metric, step, reading, reading.doubt)
-        return reading
+        return reading, None
 
     def agree(self, metric: Metric, ranks: Ranks, step: Step, loader: int | None, whole: bool) -> Reading:
         """Settles with the other ranks which count to read and how much of it to send. Gives this rank's part."""

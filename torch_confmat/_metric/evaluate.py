@@ -9,13 +9,10 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from torch_confmat._inputs import dataframes, labels, whole_columns
-from torch_confmat._metric.binary_and_multilabel import BinaryConfusionMetrics, MultilabelConfusionMetrics
-from torch_confmat._metric.multiclass import ConfusionMetrics
 from torch_confmat._metric.settings import BackendName, OnInvalid
+from torch_confmat._metric.tasks import OF_COLUMNS
 from torch_confmat._result.matrix import ConfusionMatrix, record_of
 from torch_confmat._scores.arguments import Average, Scores
-
-_METRICS = {"multiclass": ConfusionMetrics, "binary": BinaryConfusionMetrics, "multilabel": MultilabelConfusionMetrics}
 
 
 class EvaluateOptions(TypedDict, total=False):
@@ -74,8 +71,8 @@ def evaluate(
         weight: One for each row.
         **settings: The metric's other arguments.
     """
-    if task not in _METRICS:
-        raise ValueError(f"Unknown task {task!r}. Choose from: {', '.join(map(repr, _METRICS))}.")
+    if task not in OF_COLUMNS:
+        raise ValueError(f"Unknown task {task!r}. Choose from: {', '.join(map(repr, OF_COLUMNS))}.")
     if unknown not in (None, "wrong"):
         raise ValueError(f"unknown must be 'wrong' or None, but is {unknown!r}.")
     for name in settings.keys() & {"prefix", "postfix", "drop_padding"}:
@@ -100,7 +97,7 @@ def evaluate(
     one_hot = task == "multiclass" and "soft_targets" in settings and read.target.shape == read.preds.shape
     keeps = ids is not None and np.prod(read.target.shape[2 if task == "multilabel" or one_hot else 1 :]) == 1
     defaults = {"weighted": weight is not None, "keep_samples": bool(keeps)}
-    metric = _METRICS[task](
+    metric = OF_COLUMNS[task](
         **defaults
         | dict(settings)
         | read.settings

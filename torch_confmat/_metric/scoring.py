@@ -11,7 +11,9 @@ from torch_confmat._metric.state import ClassSums, State
 from torch_confmat._result.outside_counts import check_values
 from torch_confmat._scores import areas_on_device
 from torch_confmat._scores.notes import checked_values
+from torch_confmat._scores.of_sums import ScoresOfSums
 from torch_confmat._scores.record import Record
+from torch_confmat._scores.shares import Shares
 from torch_confmat._tallies.mistakes import Mistakes
 from torch_confmat._tallies.roc_scores import Curves
 from torch_confmat._tallies.row_facts import Rows
@@ -69,7 +71,11 @@ def scores_of_batch(state: State, rows: Rows | None) -> dict[str, Any]:
     settings = state.settings
     if rows is None or not settings.scores_stay_on_device:
         return checked_values(settings.empty.holding(state.snapshot_of(rows)), settings.names)
-    scores = settings.scores_of_sums
+    return of_one_batch(settings.scores_of_sums, state, rows)
+
+
+def of_one_batch(scores: ScoresOfSums | Shares, state: State, rows: Rows) -> dict[str, Any]:
+    """From the batch's own table where that is quicker, and else from its class sums."""
     if scores.take_tables and (table := state.table_of(rows)) is not None:
         return scores.of_table(table)
     return scores.of_sums(state.sums_of(rows))

@@ -259,10 +259,8 @@ class State:
         if self.on_host:
             return class_sums.of_cells(*self._cells_of(rows), layout)
         if "table" in rows.columns:
-            sums = class_sums.of_table(rows.columns["table"], layout)
-        else:
-            sums = class_sums.of_slots(slots(rows), weights(rows), layout)
-        return sums
+            return class_sums.of_table(rows.columns["table"], layout)
+        return class_sums.of_slots(slots(rows), weights(rows), layout)
 
     @staticmethod
     def _cells_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:

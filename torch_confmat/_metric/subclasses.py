@@ -61,7 +61,7 @@ class SubclassAdapter:
             if isinstance(counter, Frozen):
                 return compute(*args, **kwargs)
             step = counter.link.step_of_reading()
-            with metric._frozen(*counter.read_to_freeze(metric, step, step.logged_loader)):
+            with metric._frozen(*counter.read_own_part(metric, step, step.logged_loader)):
                 scores = compute(*args, **kwargs)
             if step.phase == "in a step":
                 metric._note_step_scores(step, scores)

@@ -8,12 +8,12 @@ from torch_confmat._metric.metric import BaseConfusionMetrics
 from torch_confmat._metric.multiclass import ConfusionMetrics
 from torch_confmat._metric.settings import Settings
 
-_CLASSES: dict[str, type[BaseConfusionMetrics[Any]]] = {
+OF_COLUMNS: dict[str, Any] = {  # the tasks that `evaluate` takes
     "multiclass": ConfusionMetrics,
     "binary": BinaryConfusionMetrics,
     "multilabel": MultilabelConfusionMetrics,
-    "entities": EntityConfusionMetrics,
 }
+_CLASSES: dict[str, type[BaseConfusionMetrics[Any]]] = {**OF_COLUMNS, "entities": EntityConfusionMetrics}
 
 
 def metric_with(settings: Settings) -> BaseConfusionMetrics[Any]:

@@ -56,8 +56,7 @@ def same(a: Record, b: Record) -> bool:
         == (b.layout, b.policy, b.invalid, b.wide_rows, b.remarks)
         and (None in (a.threshold, b.threshold) or bool(np.all(np.equal(a.threshold, b.threshold))))  # type: ignore[arg-type]
         and a.classes.same_as(b.classes)
-        and np.array_equal(a.counts.index, b.counts.index)
-        and np.array_equal(a.counts.values, b.counts.values)
+        and a.counts.same_as(b.counts)
         and _essence(a) == _essence(b)
     )
 

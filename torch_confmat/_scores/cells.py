@@ -85,6 +85,9 @@ class Counts(Matrices):
         """Units may share a cell, and then it stands in `index` once for each."""
         return np.unique(self.index)
 
+    def same_as(self, other: "Counts") -> bool:
+        return np.array_equal(self.index, other.index) and np.array_equal(self.values, other.values)
+
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         """A new matrix with these values in the occupied cells. It is sparse if the layout is."""
         shape = self.layout.shape

@@ -100,8 +100,13 @@ class Samples(Part):
     def rows(self, thresholds: tuple[float, ...] = ()) -> Rows:
         """The rows again. With `thresholds`, they are decided anew."""
         layout, cells = self.layout, self.cells.astype(np.int64, copy=False)
-        rules = Rules(layout, weighted="weights" in self.columns, from_logits=self.from_logits, thresholds=thresholds)
-        rules = replace(rules, raw_scores=self.raw_scores)
+        rules = Rules(
+            layout,
+            weighted="weights" in self.columns,
+            from_logits=self.from_logits,
+            thresholds=thresholds,
+            raw_scores=self.raw_scores,
+        )
         columns = {name: column for name, column in self.columns.items() if name not in ("cells", "margins")}
         if not rules.multiclass:
             cells = cells.reshape(len(self), layout.matrices)

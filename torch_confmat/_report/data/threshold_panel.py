@@ -27,10 +27,11 @@ def ladders(record: Record) -> dict[str, Any] | None:
     if not kept.exact or sum(len(each.high) for each in labels) > MAX_SCORES:
         spread = Ladder(kept, pooled_levels(record.scorer)).stops(min(_MOST_STOPS, MAX_SCORES // len(labels)))
         stops = np.unique([*spread, *set(record.threshold or ())]) if kept.exact else spread
+    span = _span(record, labels) if kept.raw_scores else None
     return {
         "logits": kept.from_logits and not kept.raw_scores,
-        "span": _span(record, labels) if kept.raw_scores else None,
-        "slider": _ends_of_slider(record, labels) if kept.raw_scores else None,
+        "span": span,
+        "slider": None if span is None else _ends_of_slider(record, labels, *span),
         "stops": None if stops is None else stops.tolist(),
         "labels": [_levels(each, stops) for each in labels],
     }
@@ -45,9 +46,8 @@ def _span(record: Record, labels: list[Ladder]) -> list[float]:
     return [float(min(ends)), float(max(ends))]
 
 
-def _ends_of_slider(record: Record, labels: list[Ladder]) -> list[float]:
+def _ends_of_slider(record: Record, labels: list[Ladder], least: float, most: float) -> list[float]:
     """A few huge distances would squeeze all the useful thresholds into a corner. The box still takes any."""
-    least, most = _span(record, labels)
     telling = [*(record.threshold or ())]
     for ladder in labels:
         telling += [*ladder.low[ladder.levels.positives > 0][:1], *ladder.high[ladder.levels.negatives > 0][-1:]]

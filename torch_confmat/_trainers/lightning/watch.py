@@ -161,8 +161,7 @@ class Watch:
             source = Source(voice.name, None) if self._told is None else self._told.source(voice, given, step.order)
             self._heard[step.loader] = voice, source
         source, preds, target = self._heard[step.loader][1], given["preds"], given["target"]
-        if (
-            voice.task == "multiclass" and self._extract is None and preds.shape == target.shape
-        ):  # torchmetrics takes such floats for labels
+        # torchmetrics takes such floats for labels.
+        if voice.task == "multiclass" and self._extract is None and preds.shape == target.shape:
             given = {**given, "preds": whole_floats_as_labels(preds)}
         self._counts.feed(stage, step, given, self._tracker.batch, source, self._tracker.trainer)

@@ -53,7 +53,7 @@ def read_loader(metric: BaseConfusionMetrics[Any], loader: int | None) -> tuple[
         record = counter.read(metric, step, loader, whole=True)[1].record
         assert record is not None
         return standing_somewhere(record), {}
-    with metric._frozen(*counter.read_to_freeze(metric, step, loader)):
+    with metric._frozen(*counter.read_own_part(metric, step, loader)):
         return record_of(metric.result()), own_scores(metric)
 
 
